@@ -1,0 +1,28 @@
+//! The vocabulary that Unisono's crates share, and the traits that back ends implement. No I/O.
+
+mod call;
+mod compute;
+mod datatype;
+mod error;
+mod kind;
+mod op;
+mod provider;
+mod rank;
+mod scalar;
+pub mod settings;
+pub mod text;
+mod transport;
+mod wire;
+
+pub use call::{Call, Data, Integers, Shape};
+pub use compute::{Compute, MemoryKind, Reduction};
+pub use datatype::{Datatype, Layout, Opaque, Segment};
+pub use error::{Error, ErrorKind, Result};
+pub use kind::Kind;
+pub use op::{Op, Operator, UserOp};
+pub use provider::{NativeTask, Offer, Provider, Query};
+pub use rank::{ContextRank, MAX_TEAM_SIZE, RankMap, TeamRank};
+pub use scalar::{Complex, Element, Located, LongDouble, Scalar, bf16, f16};
+pub use settings::Settings;
+pub use transport::{Arrival, Capabilities, Form, Link, Loan, PeerState, Traffic, Transport};
+pub use wire::{Channel, Envelope, Key, Part, Signature};

@@ -1,0 +1,180 @@
+//! The `UNISONO_*` settings. One table parses them and documents them.
+
+use std::time::Duration;
+
+use crate::{Error, Kind, Result, text};
+
+/// How much is written to standard error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum LogLevel {
+    /// Nothing.
+    Off,
+    /// Failures that the caller cannot be told about in words.
+    Error,
+    /// Also stalls and unknown settings.
+    Warn,
+    /// Also what was found at start-up, and each choice of route.
+    Info,
+}
+
+/// How a large message may skip the ring.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SingleCopy {
+    /// XPMEM, else CMA, where they work and are expected to win.
+    Auto,
+    /// CMA wherever it works.
+    Cma,
+    /// XPMEM wherever it works.
+    Xpmem,
+    /// Neither.
+    Off,
+}
+
+/// Everything that a user can set. [`TABLE`] describes the fields.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub struct Settings {
+    pub transports: Option<Vec<String>>,
+    /// Forced routes, each for one collective or for all. A later entry wins.
+    pub routes: Vec<(Option<Kind>, String)>,
+    pub timeout: Option<Duration>,
+    pub reproducible: bool,
+    pub stats: bool,
+    pub log: LogLevel,
+    pub stall_warning: Duration,
+    pub progress_thread: bool,
+    pub single_copy: SingleCopy,
+    pub single_copy_min: Option<u64>,
+}
+
+/// One row of [`TABLE`].
+pub struct Setting {
+    /// The environment variable.
+    pub name: &'static str,
+    /// The value when it is unset or empty.
+    pub default: &'static str,
+    /// What it does.
+    pub meaning: &'static str,
+    apply: fn(&mut Settings, &str) -> Result<()>,
+}
+
+macro_rules! table {
+    ($($name:literal => $field:ident, $default:literal, $parse:expr, $meaning:literal;)*) => {
+        /// Every setting.
+        pub const TABLE: &[Setting] = &[$(Setting {
+            name: $name,
+            default: $default,
+            meaning: $meaning,
+            apply: |settings, value| $parse(value).map(|parsed| settings.$field = parsed),
+        }),*];
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self { $($field: $parse($default).expect("a default is valid")),* }
+            }
+        }
+    };
+}
+
+table! {
+    "UNISONO_TRANSPORTS" => transports, "all", |value| unless("all", value, list),
+        "The transports that may be used, with commas between them. There is one: `shm`.";
+    "UNISONO_ROUTE" => routes, "auto", routes,
+        "Forces a route on every collective (`direct`) or on some (`allreduce=ring,broadcast=knomial:4`). \
+         A call that it cannot serve is an error. `unisono explain` lists the routes.";
+    "UNISONO_TIMEOUT" => timeout, "none", timeout,
+        "Fails a collective that has not finished in this time, such as `30`, `500ms` or `2min`.";
+    "UNISONO_REPRODUCIBLE" => reproducible, "off", text::switch,
+        "Combines ranks from the left in rank order, so that the bits depend on neither count nor route.";
+    "UNISONO_STATS" => stats, "off", text::switch,
+        "Prints each rank's calls, routes, bytes and declined calls to standard error at exit.";
+    "UNISONO_LOG" => log, "warn", log_level,
+        "What goes to standard error: `off`, `error`, `warn` or `info`.";
+    "UNISONO_STALL_WARNING" => stall_warning, "1min", text::duration,
+        "How long a collective waits before one warning names the missing ranks.";
+    "UNISONO_PROGRESS_THREAD" => progress_thread, "off", text::switch,
+        "Starts a thread that advances collectives while the program computes.";
+    "UNISONO_SINGLE_COPY" => single_copy, "auto", single_copy,
+        "How a large message may skip the ring: `auto`, `cma`, `xpmem` or `off`. \
+         Where the system refuses it, the ring is used.";
+    "UNISONO_SINGLE_COPY_MIN" => single_copy_min, "auto", |value| unless("auto", value, text::bytes),
+        "The smallest block that skips the ring, such as `256k`. The default depends on the processor.";
+}
+
+/// How `unisono run` tells a rank about its job. It is not for users to set.
+pub const JOB_VARIABLE: &str = "UNISONO_JOB";
+
+impl Settings {
+    /// Reads the `UNISONO_*` entries among the variables. Also returns a warning for each unknown name.
+    pub fn parse(variables: impl IntoIterator<Item = (String, String)>) -> Result<(Self, Vec<String>)> {
+        let (mut settings, mut warnings) = (Self::default(), Vec::new());
+        for (name, value) in variables {
+            if !name.to_ascii_uppercase().starts_with("UNISONO_") || name == JOB_VARIABLE {
+                continue;
+            }
+            match find(&name) {
+                Ok(setting) => setting.set(&mut settings, &value)?,
+                Err(unknown) => warnings.push(unknown.to_string()),
+            }
+        }
+        Ok((settings, warnings))
+    }
+
+    /// Sets one setting, by the name of its environment variable.
+    pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        find(name)?.set(self, value)
+    }
+
+    /// The route that is forced on a collective, if one is.
+    pub fn route_for(&self, kind: Kind) -> Option<&str> {
+        let entry = self.routes.iter().rfind(|(only, _)| only.is_none_or(|only| only == kind));
+        entry.map(|(_, route)| route.as_str()).filter(|&route| route != "auto")
+    }
+}
+
+impl Setting {
+    fn set(&self, settings: &mut Settings, value: &str) -> Result<()> {
+        let value = if value.trim().is_empty() { self.default } else { value };
+        (self.apply)(settings, value).map_err(|error| error.within(self.name))
+    }
+}
+
+fn find(name: &str) -> Result<&'static Setting> {
+    TABLE.iter().find(|setting| setting.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
+        let guess = text::nearest(name, TABLE.iter().map(|setting| setting.name)).unwrap_or_default();
+        Error::invalid(format_args!("{name} is not a setting; did you mean {guess}?"))
+    })
+}
+
+fn unless<T>(word: &str, value: &str, parse: fn(&str) -> Result<T>) -> Result<Option<T>> {
+    if value.trim().eq_ignore_ascii_case(word) { Ok(None) } else { parse(value).map(Some) }
+}
+
+fn list(value: &str) -> Result<Vec<String>> {
+    let items = value.split(',').map(str::trim).filter(|item| !item.is_empty());
+    Ok(items.map(str::to_ascii_lowercase).collect())
+}
+
+fn routes(value: &str) -> Result<Vec<(Option<Kind>, String)>> {
+    let entry = |item: &String| match item.split_once('=') {
+        Some((kind, route)) => Ok((Some(kind.parse()?), route.trim().to_owned())),
+        None => Ok((None, item.clone())),
+    };
+    list(value)?.iter().map(entry).collect()
+}
+
+fn timeout(value: &str) -> Result<Option<Duration>> {
+    Ok(unless("none", value, text::duration)?.filter(|time| !time.is_zero()))
+}
+
+fn log_level(value: &str) -> Result<LogLevel> {
+    use LogLevel::*;
+    text::choose("level", value, [("off", Off), ("error", Error), ("warn", Warn), ("info", Info)])
+}
+
+fn single_copy(value: &str) -> Result<SingleCopy> {
+    use SingleCopy::*;
+    text::choose("mechanism", value, [("auto", Auto), ("cma", Cma), ("xpmem", Xpmem), ("off", Off)])
+}

@@ -1,0 +1,64 @@
+//! Reads values as people type them, for settings and command lines alike.
+
+use std::time::Duration;
+
+use crate::{Error, Result};
+
+/// The name in `known` that is closest to `name`.
+pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typed = normalize(name);
+    known.into_iter().min_by_key(|candidate| strsim::damerau_levenshtein(&typed, &normalize(candidate)))
+}
+
+/// Looks a name up, whatever its letter case, hyphens and underscores. `what` names it in the error.
+pub fn choose<'a, T>(what: &str, name: &str, known: impl IntoIterator<Item = (&'a str, T)>) -> Result<T> {
+    let typed = normalize(name);
+    let mut names = Vec::new();
+    for (candidate, value) in known {
+        if normalize(candidate) == typed {
+            return Ok(value);
+        }
+        names.push(candidate);
+    }
+    let guess = nearest(name, names.iter().copied()).unwrap_or_default();
+    Err(Error::invalid(format_args!(
+        "unknown {what} {name:?}; did you mean {guess:?}? The choices are {}",
+        names.join(", ")
+    )))
+}
+
+/// A number of bytes. `4k`, `4K`, `4KB` and `4KiB` are all 4096, as they are to MPI benchmarks.
+pub fn bytes(text: &str) -> Result<u64> {
+    parse_size::Config::new().with_binary().parse_size(text.trim()).map_err(|cause| {
+        Error::invalid(format_args!("{text:?} is not a size such as 512, 4k or 16MiB: {cause}"))
+    })
+}
+
+/// A size in the largest binary unit that shows it exactly.
+pub fn show_bytes(bytes: u64) -> String {
+    let power = if bytes == 0 { 0 } else { (bytes.trailing_zeros() / 10).min(4) };
+    format!("{} {}", bytes >> (10 * power), ["B", "KiB", "MiB", "GiB", "TiB"][power as usize])
+}
+
+/// A time such as `500ms` or `2min`. A bare number is seconds.
+pub fn duration(text: &str) -> Result<Duration> {
+    let typed = text.trim().to_ascii_lowercase();
+    let parsed = match typed.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(&typed).ok(),
+    };
+    parsed.ok_or_else(|| Error::invalid(format_args!("{text:?} is not a time such as 30, 500ms or 2min")))
+}
+
+/// On or off.
+pub fn switch(text: &str) -> Result<bool> {
+    let on = ["1", "on", "yes", "y", "true"].map(|word| (word, true));
+    let off = ["0", "off", "no", "n", "false"].map(|word| (word, false));
+    choose("value", text, on.into_iter().chain(off))
+}
+
+fn normalize(name: &str) -> String {
+    // A leading hyphen is a sign, so that "-1" is not read as "1".
+    let kept = name.trim().char_indices().filter(|&(at, c)| at == 0 || !matches!(c, '-' | '_'));
+    kept.map(|(_, c)| c.to_ascii_lowercase()).collect()
+}

@@ -1,0 +1,163 @@
+use crate::{ContextRank, Envelope, MemoryKind, Result};
+
+/// The figures that the cost model needs of a transport.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Link {
+    /// Nanoseconds from a short send to its arrival, if the receiver is waiting.
+    pub latency_ns: f64,
+    /// Nanoseconds of CPU time to send, or to receive, one short message.
+    pub overhead_ns: f64,
+    /// Bytes that one rank sends, or receives, in a nanosecond.
+    pub bytes_per_ns: f64,
+    /// Whether a payload for several ranks is written only once.
+    pub multicast: bool,
+    /// Ranks for each core, at least 1. Above 1, the work of all ranks adds up, and a wait costs a turn.
+    pub crowding: f64,
+}
+
+/// What a transport can do. Every rank that it reaches sees the same values.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Capabilities {
+    /// Its name in `UNISONO_TRANSPORTS`.
+    pub name: &'static str,
+    /// The memory that it reads and writes.
+    pub memory: &'static [MemoryKind],
+    /// The payload at which a pipeline runs best.
+    pub fragment_bytes: usize,
+    /// The bytes that one rank can have in flight.
+    pub buffered_bytes: usize,
+    /// Its speed.
+    pub link: Link,
+}
+
+/// How an [`Arrival`]'s payload is to be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// It ends its message, and is often all of it.
+    Last,
+    /// More of the message follows, under the same key.
+    More,
+    /// It is a [`Loan`], and the data is still in the sender's buffer.
+    Loan,
+}
+
+/// A piece of a message, in memory that the transport keeps as it is until the piece is released.
+#[derive(Clone, Copy, Debug)]
+pub struct Arrival {
+    /// What the sender said of it.
+    pub envelope: Envelope,
+    /// How to read the payload.
+    pub form: Form,
+    /// The bytes. They lie inside the transport's memory, whatever the peer wrote.
+    pub payload: *const [u8],
+}
+
+/// A sender's buffer that one receiver may read. Only the transport knows what the words mean.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Loan {
+    /// Bytes in the buffer.
+    pub len: u64,
+    /// Where they are.
+    pub place: u64,
+    /// Identifies the loan.
+    pub ticket: u64,
+}
+
+/// What can be learnt of a peer without its help.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PeerState {
+    /// It runs, or is merely stopped. This is the call that it announced last.
+    Alive(Option<Envelope>),
+    /// It closed its context or exited in good order. What it sent can still be received.
+    Left,
+    /// It was killed, or crashed.
+    Dead,
+}
+
+/// What a rank has sent by one of a transport's mechanisms.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Traffic {
+    /// The transport's name.
+    pub transport: &'static str,
+    /// How the bytes went.
+    pub mechanism: &'static str,
+    /// Pieces and loans, counted once for each receiver.
+    pub messages: u64,
+    /// Payload, counted once for each receiver.
+    pub bytes: u64,
+}
+
+/// Moves bytes between ranks, reliably, and in order between each pair. No method waits for a peer.
+///
+/// Matching and flow control sit above it. No transport writes a user's buffer but within
+/// [`Transport::read`], so a request that has ended is safe from it.
+pub trait Transport {
+    /// What it can do.
+    fn capabilities(&self) -> &Capabilities;
+
+    /// Whether it connects this rank to that one. Other methods take only peers that it reaches.
+    fn reaches(&self, peer: ContextRank) -> bool;
+
+    /// Sends the payload, or a first piece of it, to each of `to` or to none. Returns the bytes taken,
+    /// which may be reused at once, or `None` if there is no room now.
+    ///
+    /// # Safety
+    /// The payload is readable.
+    unsafe fn send(&mut self, to: &[ContextRank], envelope: &Envelope, payload: *const [u8])
+    -> Option<usize>;
+
+    /// The next piece from a peer, if one has come.
+    fn receive(&mut self, from: ContextRank) -> Result<Option<Arrival>>;
+
+    /// Gives back the oldest piece that was received from the peer and is still held.
+    fn release(&mut self, from: ContextRank);
+
+    /// The shortest buffer that [`Transport::lend`] may take just now.
+    fn shortest_loan(&self) -> usize;
+
+    /// Lets each of `to` read the buffer in place of a message, and appends their loans to `loans`.
+    /// Returns false, having done nothing, where copying is better or the only way. `piecemeal` says
+    /// that the receivers will read it a fragment at a time.
+    ///
+    /// # Safety
+    /// The buffer stays readable and unchanged until each loan has been passed to [`Transport::end_loan`].
+    unsafe fn lend(
+        &mut self,
+        to: &[ContextRank],
+        envelope: &Envelope,
+        buffer: *const [u8],
+        piecemeal: bool,
+        loans: &mut Vec<(ContextRank, Loan)>,
+    ) -> bool;
+
+    /// Whether the receiver has finished with a loan of ours.
+    fn is_returned(&self, loan: &Loan) -> bool;
+
+    /// Ends a loan of ours. If it had not been returned, the receiver's [`Transport::confirm`] fails.
+    fn end_loan(&mut self, loan: &Loan);
+
+    /// Where a peer's loan can be read in place until it is returned, if it can.
+    fn map(&mut self, from: ContextRank, loan: &Loan) -> Result<Option<*const u8>>;
+
+    /// Copies from a peer's loan that cannot be mapped, starting `offset` bytes into it.
+    ///
+    /// # Safety
+    /// `into` is writable, and no longer than the rest of the loan.
+    unsafe fn read(&mut self, from: ContextRank, loan: &Loan, offset: usize, into: *mut [u8]) -> Result<()>;
+
+    /// Whether all that was read of a peer's loan so far was read while the loan held.
+    fn confirm(&mut self, from: ContextRank, loan: &Loan) -> bool;
+
+    /// Tells a peer that we have finished with its loan.
+    fn return_loan(&mut self, from: ContextRank, loan: &Loan);
+
+    /// Notes this rank's latest call, for [`Transport::inspect`] on other ranks.
+    fn announce(&mut self, call: &Envelope);
+
+    /// Looks at a peer that has been silent. This may take a system call.
+    fn inspect(&mut self, peer: ContextRank) -> PeerState;
+
+    /// What this rank has sent so far.
+    fn traffic(&self) -> Vec<Traffic>;
+}
