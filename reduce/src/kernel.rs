@@ -1,0 +1,159 @@
+//! The one reduction kernel: a tile of values stays in registers while all inputs are folded into it.
+//!
+//! # Safety
+//! Every function here needs what a [`Kernel`] needs, for the elements that it is asked to fold.
+
+use std::{mem::MaybeUninit, ops::Range, ptr};
+
+use crate::{
+    CACHE_LINE,
+    codegen::{keep_loop_as_written, with_const},
+    format::Format,
+    operation::Operation,
+    target::Target,
+};
+
+/// An instance of [`reduce`]. It needs arguments as `Reduction` describes them, and a CPU that has
+/// the instructions that it was compiled for.
+pub type Kernel = unsafe fn(inputs: &[*const u8], output: *mut u8, count: usize, divisor: u32);
+
+/// Up to this many elements go one by one. A vector load could not take its bytes from the narrower
+/// stores that have just written them, and would wait until those reach the cache.
+const FEW_ELEMENTS: usize = 4;
+/// From this size on, stores that never straddle cache lines repay a separate pass over the head.
+const WORTH_ALIGNING_BYTES: usize = 2048;
+/// Vectors in a full tile: enough to hide the latency of arithmetic, few enough for 16 registers.
+const TILE_VECTORS: usize = 4;
+const NARROWEST_VECTOR_BYTES: usize = 16;
+
+#[inline(always)]
+pub unsafe fn reduce<T: Target, F: Format, O: Operation<F::Value>>(
+    inputs: &[*const u8],
+    output: *mut u8,
+    count: usize,
+    divisor: u32,
+) {
+    // SAFETY: each path covers the caller's `count` elements.
+    unsafe {
+        if O::COPIES_LONE_INPUT && inputs.len() == 1 {
+            copy_lone_input(inputs[0], output, count * size_of::<F>());
+        } else if const { !F::VECTORISES } || count <= FEW_ELEMENTS {
+            Fold::<F> { inputs, output: output.cast(), rest: 0..count, divisor }.tiles::<T, O, 1, 1>();
+        } else if count < WORTH_ALIGNING_BYTES / size_of::<F>() {
+            T::fold_vectors::<F, O>(inputs, output, 0..count, divisor);
+        } else {
+            fold_aligned::<T, F, O>(inputs, output, count, divisor);
+        }
+    }
+}
+
+/// Copies, unless the input is the output.
+#[inline(never)]
+pub unsafe fn copy_lone_input(input: *const u8, output: *mut u8, len: usize) {
+    if !ptr::eq(input, output) {
+        // SAFETY: an input that is not the output does not overlap it.
+        unsafe { ptr::copy_nonoverlapping(input, output, len) }
+    }
+}
+
+#[inline(never)]
+unsafe fn fold_aligned<T: Target, F: Format, O: Operation<F::Value>>(
+    inputs: &[*const u8],
+    output: *mut u8,
+    count: usize,
+    divisor: u32,
+) {
+    let head = output.addr().wrapping_neg() % CACHE_LINE / size_of::<F>();
+    // SAFETY: the head is shorter than a cache line, and the arrays are longer.
+    unsafe {
+        if head != 0 {
+            T::fold_vectors::<F, O>(inputs, output, 0..head, divisor);
+        }
+        T::fold_vectors::<F, O>(inputs, output, head..count, divisor);
+    }
+}
+
+/// Folds in ever smaller tiles, down to single elements.
+#[inline(always)]
+pub unsafe fn fold_vectors<T: Target, F: Format, O: Operation<F::Value>>(
+    inputs: &[*const u8],
+    output: *mut u8,
+    range: Range<usize>,
+    divisor: u32,
+) {
+    let mut fold = Fold::<F> { inputs, output: output.cast(), rest: range, divisor };
+    // SAFETY: each step folds some of the elements that are left.
+    unsafe {
+        with_const!(const { T::VECTOR_BYTES / size_of::<F::Value>() }, |LANES| {
+            fold.tiles::<T, O, LANES, TILE_VECTORS>();
+            fold.tiles::<T, O, LANES, 1>();
+        });
+        if const { T::VECTOR_BYTES > NARROWEST_VECTOR_BYTES } {
+            with_const!(const { NARROWEST_VECTOR_BYTES / size_of::<F::Value>() }, |LANES| fold
+                .tiles::<T, O, LANES, 1>());
+        }
+        fold.tiles::<T, O, 1, 1>();
+    }
+}
+
+/// A reduction in progress.
+struct Fold<'a, F> {
+    inputs: &'a [*const u8],
+    output: *mut F,
+    rest: Range<usize>,
+    divisor: u32,
+}
+
+impl<F: Format> Fold<'_, F> {
+    /// Folds as many whole tiles as are left.
+    #[inline(always)]
+    unsafe fn tiles<T: Target, O: Operation<F::Value>, const LANES: usize, const VECTORS: usize>(&mut self) {
+        while self.rest.end - self.rest.start >= LANES * VECTORS {
+            // SAFETY: a whole tile is left.
+            unsafe { self.tile::<T, O, LANES, VECTORS>(self.rest.start) };
+            self.rest.start += LANES * VECTORS;
+        }
+    }
+
+    /// Reads the tile of every input before it writes, so the output may be any one of them.
+    #[inline(always)]
+    unsafe fn tile<T: Target, O: Operation<F::Value>, const LANES: usize, const VECTORS: usize>(
+        &self,
+        start: usize,
+    ) {
+        let mut tile = [[MaybeUninit::<F::Value>::uninit(); LANES]; VECTORS];
+        // SAFETY: there is an input, the tile lies in every array, and the first loop fills it.
+        unsafe {
+            let (first, others) = self.inputs.split_first().unwrap_unchecked();
+            for vector in 0..VECTORS {
+                let (from, lanes) = (first.cast::<F>().add(start + vector * LANES), &mut tile[vector]);
+                F::read_lanes::<T, LANES>(
+                    from,
+                    #[inline(always)]
+                    |lane, value| lanes[lane] = MaybeUninit::new(value),
+                );
+            }
+            for input in others {
+                keep_loop_as_written();
+                for vector in 0..VECTORS {
+                    let (from, lanes) = (input.cast::<F>().add(start + vector * LANES), &mut tile[vector]);
+                    F::read_lanes::<T, LANES>(
+                        from,
+                        #[inline(always)]
+                        |lane, value| {
+                            lanes[lane] = MaybeUninit::new(O::combine(lanes[lane].assume_init(), value));
+                        },
+                    );
+                }
+            }
+            for vector in 0..VECTORS {
+                let (into, lanes) = (self.output.add(start + vector * LANES), &tile[vector]);
+                F::write_lanes::<T, LANES>(
+                    into,
+                    #[inline(always)]
+                    |lane| O::finish(lanes[lane].assume_init(), self.divisor),
+                );
+            }
+        }
+    }
+}
