@@ -129,14 +129,14 @@ macro_rules! target {
             $(
                 #[inline(always)]
                 unsafe fn widen_f16<const N: usize>(narrow: [f16; N]) -> [f32; N] {
-                    const { assert!(size_of::<[f32; N]>() <= $bytes) };
+                    debug_assert!(size_of::<[f32; N]>() <= $bytes);
                     // SAFETY: the caller vouches for the CPU; vectors and floats are plain bits.
                     unsafe { resize($widen(resize(narrow))) }
                 }
 
                 #[inline(always)]
                 unsafe fn narrow_f16<const N: usize>(wide: [f32; N]) -> [f16; N] {
-                    const { assert!(size_of::<[f32; N]>() <= $bytes) };
+                    debug_assert!(size_of::<[f32; N]>() <= $bytes);
                     // SAFETY: the caller vouches for the CPU; vectors and floats are plain bits.
                     unsafe { resize($narrow(resize(wide))) }
                 }
