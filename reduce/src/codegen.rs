@@ -1,4 +1,4 @@
-//! Ways to steer the compiler.
+//! Ways to steer the compiler and the CPU.
 
 use std::arch::asm;
 
@@ -25,4 +25,31 @@ pub(crate) use with_const;
 pub fn keep_loop_as_written() {
     // SAFETY: there is no instruction.
     unsafe { asm!("", options(nomem, nostack, preserves_flags)) }
+}
+
+/// A `for` over up to four indices that leaves no loop. The compiler would vectorise across such a
+/// loop, with gathers, instead of within its body.
+macro_rules! unrolled {
+    ($index:ident in ..$end:tt, $body:block) => {
+        unrolled!($index, $end, $body, 0 1 2 3)
+    };
+    ($index:ident, $end:tt, $body:block, $($value:literal)*) => {$(
+        if const { $value < $end } {
+            let $index: usize = $value;
+            $body
+        }
+    )*};
+}
+pub(crate) use unrolled;
+
+/// Asks for a cache line ahead of its use. Any address will do.
+#[inline(always)]
+pub fn prefetch(address: *const u8) {
+    // SAFETY: a prefetch never faults, and changes nothing that a program can see.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+        #[cfg(target_arch = "aarch64")]
+        asm!("prfm pldl1keep, [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
+    }
 }

@@ -192,3 +192,31 @@ unsafe fn convert_groups<
     }
     count / LANES * LANES
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The public interface reaches only the converters of the CPU that runs the tests.
+    #[test]
+    fn baseline_converters_give_the_same_bits_as_the_best() {
+        const COUNT: usize = 4099;
+        let len = COUNT * Scalar::ComplexLongDouble.size();
+        let source: Vec<u8> =
+            (0..len as u32).map(|i| (i.wrapping_mul(i).wrapping_mul(0x9e37_79b9) >> 24) as u8).collect();
+        let run = |convert: Convert| {
+            let mut result = vec![0; len];
+            // SAFETY: both arrays hold `COUNT` of the largest type.
+            unsafe { convert(source.as_ptr(), result.as_mut_ptr(), COUNT) };
+            result
+        };
+        for &from in Scalar::ALL {
+            for &into in Scalar::ALL {
+                assert!(
+                    choose::<Baseline>(from, into).map(run) == converter(from, into).map(run),
+                    "{from} to {into}"
+                );
+            }
+        }
+    }
+}

@@ -8,13 +8,16 @@ use crate::{number::Float, target::Target};
 ///
 /// # Safety
 /// Every method needs a pointer that is valid for the elements it names. Those that take a
-/// [`Target`] need a CPU that has it, and no more than one of its vectors of values.
+/// [`Target`] need a CPU that has it, and an `N` that is a power of two and fits one of its vectors.
 pub trait Format: Sized {
     /// What is computed with.
     type Value: Copy;
 
     /// Whether vectors are worth their code.
     const VECTORISES: bool = size_of::<Self>() <= 8;
+
+    /// How much of a vector [`Format::read_lanes`] needs for each element.
+    const LANE_BYTES: usize = size_of::<Self>();
 
     unsafe fn read(from: *const Self) -> Self::Value;
 
@@ -23,23 +26,34 @@ pub trait Format: Sized {
 
     /// Passes `N` elements to `take`, each with its lane.
     #[inline(always)]
-    unsafe fn read_lanes<T: Target, const N: usize>(
-        from: *const Self,
-        mut take: impl FnMut(usize, Self::Value),
-    ) {
-        for lane in 0..N {
-            // SAFETY: the caller vouches for `N` elements.
-            take(lane, unsafe { Self::read(from.add(lane)) });
-        }
+    unsafe fn read_lanes<T: Target, const N: usize>(from: *const Self, take: impl FnMut(usize, Self::Value)) {
+        // SAFETY: the contract is the same.
+        unsafe { read_each::<Self, N>(from, take) }
     }
 
     /// Writes the `N` elements that `give` returns for each lane.
     #[inline(always)]
     unsafe fn write_lanes<T: Target, const N: usize>(into: *mut Self, give: impl Fn(usize) -> Self::Value) {
-        for lane in 0..N {
-            // SAFETY: the caller vouches for `N` elements.
-            unsafe { Self::write(into.add(lane), give(lane)) }
-        }
+        // SAFETY: the contract is the same.
+        unsafe { write_each::<Self, N>(into, give) }
+    }
+}
+
+/// [`Format::read_lanes`] as a plain loop, for the compiler to vectorise.
+#[inline(always)]
+pub unsafe fn read_each<F: Format, const N: usize>(from: *const F, mut take: impl FnMut(usize, F::Value)) {
+    for lane in 0..N {
+        // SAFETY: the caller vouches for `N` elements.
+        take(lane, unsafe { F::read(from.add(lane)) });
+    }
+}
+
+/// [`Format::write_lanes`] as a plain loop, for the compiler to vectorise.
+#[inline(always)]
+pub unsafe fn write_each<F: Format, const N: usize>(into: *mut F, give: impl Fn(usize) -> F::Value) {
+    for lane in 0..N {
+        // SAFETY: the caller vouches for `N` elements.
+        unsafe { F::write(into.add(lane), give(lane)) }
     }
 }
 

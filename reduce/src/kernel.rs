@@ -3,11 +3,11 @@
 //! # Safety
 //! Every function here needs what a [`Kernel`] needs, for the elements that it is asked to fold.
 
-use std::{mem::MaybeUninit, ops::Range, ptr};
+use std::{hint::assert_unchecked, mem::MaybeUninit, ops::Range, ptr};
 
 use crate::{
     CACHE_LINE,
-    codegen::{keep_loop_as_written, with_const},
+    codegen::{keep_loop_as_written, prefetch, unrolled, with_const},
     format::Format,
     operation::Operation,
     target::Target,
@@ -24,6 +24,9 @@ const FEW_ELEMENTS: usize = 4;
 const WORTH_ALIGNING_BYTES: usize = 2048;
 /// Vectors in a full tile: enough to hide the latency of arithmetic, few enough for 16 registers.
 const TILE_VECTORS: usize = 4;
+/// Smaller arrays fit the L1 cache together, where prefetches only compete with loads.
+const WORTH_PREFETCHING_BYTES: usize = 16 << 10;
+const PREFETCH_DISTANCE_BYTES: usize = 1024;
 const NARROWEST_VECTOR_BYTES: usize = 16;
 
 #[inline(always)]
@@ -35,7 +38,15 @@ pub unsafe fn reduce<T: Target, F: Format, O: Operation<F::Value>>(
 ) {
     // SAFETY: each path covers the caller's `count` elements.
     unsafe {
-        if O::COPIES_LONE_INPUT && inputs.len() == 1 {
+        // The smallest allreduce of two ranks runs without a loop.
+        if inputs.len() == 2 && count <= 2 {
+            let fold = Fold::<F> { inputs, output: output.cast(), rest: 0..count, divisor };
+            unrolled!(element in ..2, {
+                if element < count {
+                    fold.tile::<T, O, 1, 1>(element);
+                }
+            });
+        } else if O::COPIES_LONE_INPUT && inputs.len() == 1 {
             copy_lone_input(inputs[0], output, count * size_of::<F>());
         } else if const { !F::VECTORISES } || count <= FEW_ELEMENTS {
             Fold::<F> { inputs, output: output.cast(), rest: 0..count, divisor }.tiles::<T, O, 1, 1>();
@@ -73,7 +84,8 @@ unsafe fn fold_aligned<T: Target, F: Format, O: Operation<F::Value>>(
     }
 }
 
-/// Folds in ever smaller tiles, down to single elements.
+/// Folds in ever smaller tiles, down to single elements. A lone input that is to be copied must not
+/// get here.
 #[inline(always)]
 pub unsafe fn fold_vectors<T: Target, F: Format, O: Operation<F::Value>>(
     inputs: &[*const u8],
@@ -84,12 +96,12 @@ pub unsafe fn fold_vectors<T: Target, F: Format, O: Operation<F::Value>>(
     let mut fold = Fold::<F> { inputs, output: output.cast(), rest: range, divisor };
     // SAFETY: each step folds some of the elements that are left.
     unsafe {
-        with_const!(const { T::VECTOR_BYTES / size_of::<F::Value>() }, |LANES| {
+        with_const!(const { T::VECTOR_BYTES / F::LANE_BYTES }, |LANES| {
             fold.tiles::<T, O, LANES, TILE_VECTORS>();
             fold.tiles::<T, O, LANES, 1>();
         });
         if const { T::VECTOR_BYTES > NARROWEST_VECTOR_BYTES } {
-            with_const!(const { NARROWEST_VECTOR_BYTES / size_of::<F::Value>() }, |LANES| fold
+            with_const!(const { NARROWEST_VECTOR_BYTES / F::LANE_BYTES }, |LANES| fold
                 .tiles::<T, O, LANES, 1>());
         }
         fold.tiles::<T, O, 1, 1>();
@@ -115,6 +127,19 @@ impl<F: Format> Fold<'_, F> {
         }
     }
 
+    /// Hardware prefetchers lose track when one instruction reads many arrays in turn. This never
+    /// reaches past the array, where it would take lines away from a core that is writing them.
+    #[inline(always)]
+    fn prefetch<const LANES: usize, const VECTORS: usize>(&self, input: *const u8, start: usize) {
+        if const { VECTORS == TILE_VECTORS } && self.rest.end >= WORTH_PREFETCHING_BYTES / size_of::<F>() {
+            let ahead =
+                (start + PREFETCH_DISTANCE_BYTES / size_of::<F>()).min(self.rest.end - LANES * VECTORS);
+            for line in 0..(LANES * VECTORS * size_of::<F>()).div_ceil(CACHE_LINE) {
+                prefetch(input.wrapping_add(ahead * size_of::<F>() + line * CACHE_LINE));
+            }
+        }
+    }
+
     /// Reads the tile of every input before it writes, so the output may be any one of them.
     #[inline(always)]
     unsafe fn tile<T: Target, O: Operation<F::Value>, const LANES: usize, const VECTORS: usize>(
@@ -122,38 +147,34 @@ impl<F: Format> Fold<'_, F> {
         start: usize,
     ) {
         let mut tile = [[MaybeUninit::<F::Value>::uninit(); LANES]; VECTORS];
-        // SAFETY: there is an input, the tile lies in every array, and the first loop fills it.
+        // SAFETY: there is an input, and `reduce` has dealt with a lone one that can be copied. The tile
+        // lies in every array, and the first input fills it.
         unsafe {
             let (first, others) = self.inputs.split_first().unwrap_unchecked();
-            for vector in 0..VECTORS {
+            assert_unchecked(!(O::COPIES_LONE_INPUT && others.is_empty()));
+            self.prefetch::<LANES, VECTORS>(*first, start);
+            unrolled!(vector in ..VECTORS, {
                 let (from, lanes) = (first.cast::<F>().add(start + vector * LANES), &mut tile[vector]);
-                F::read_lanes::<T, LANES>(
-                    from,
-                    #[inline(always)]
-                    |lane, value| lanes[lane] = MaybeUninit::new(value),
-                );
-            }
+                F::read_lanes::<T, LANES>(from, #[inline(always)] |lane, value| {
+                    lanes[lane] = MaybeUninit::new(value);
+                });
+            });
             for input in others {
                 keep_loop_as_written();
-                for vector in 0..VECTORS {
+                self.prefetch::<LANES, VECTORS>(*input, start);
+                unrolled!(vector in ..VECTORS, {
                     let (from, lanes) = (input.cast::<F>().add(start + vector * LANES), &mut tile[vector]);
-                    F::read_lanes::<T, LANES>(
-                        from,
-                        #[inline(always)]
-                        |lane, value| {
-                            lanes[lane] = MaybeUninit::new(O::combine(lanes[lane].assume_init(), value));
-                        },
-                    );
-                }
+                    F::read_lanes::<T, LANES>(from, #[inline(always)] |lane, value| {
+                        lanes[lane] = MaybeUninit::new(O::combine(lanes[lane].assume_init(), value));
+                    });
+                });
             }
-            for vector in 0..VECTORS {
+            unrolled!(vector in ..VECTORS, {
                 let (into, lanes) = (self.output.add(start + vector * LANES), &tile[vector]);
-                F::write_lanes::<T, LANES>(
-                    into,
-                    #[inline(always)]
-                    |lane| O::finish(lanes[lane].assume_init(), self.divisor),
-                );
-            }
+                F::write_lanes::<T, LANES>(into, #[inline(always)] |lane| {
+                    O::finish(lanes[lane].assume_init(), self.divisor)
+                });
+            });
         }
     }
 }

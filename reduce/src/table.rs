@@ -1,10 +1,11 @@
 //! Which instance of the kernel serves each type and operation.
 
-use unisono_core::{Complex, Located, LongDouble, Op, Scalar, bf16, f16};
+use unisono_core::{Complex, Located, LongDouble, Op, Scalar, f16};
 
 use crate::{
     Isa,
     format::Format,
+    half::PairedBf16,
     kernel::Kernel,
     number::{Float, Integer, Ordered},
     operation::{And, Avg, Logical, Max, MaxLoc, Min, MinLoc, Or, Prod, Sum, Xor},
@@ -67,7 +68,7 @@ const fn choose<T: Target>(scalar: Scalar, op: Op) -> Kernel {
         Scalar::U64 => unsigned::<T, u64>(op),
         Scalar::U128 => unsigned::<Baseline, u128>(op),
         Scalar::F16 => float::<T, f16>(op),
-        Scalar::Bf16 => float::<T, bf16>(op),
+        Scalar::Bf16 => float::<T, PairedBf16>(op),
         Scalar::F32 => float::<T, f32>(op),
         Scalar::F64 => float::<T, f64>(op),
         Scalar::LongDouble => float::<Baseline, LongDouble>(op),

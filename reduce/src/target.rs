@@ -10,7 +10,7 @@ use unisono_core::f16;
 
 use crate::{
     convert::{self, Cast},
-    format::Format,
+    format::{Format, read_each, write_each},
     kernel,
     operation::Operation,
 };
@@ -45,22 +45,18 @@ pub trait Target: Sized {
         count: usize,
     );
 
-    /// Converts up to a vector of values.
+    /// [`Format::read_lanes`] for `f16`.
     #[inline(always)]
-    unsafe fn widen_f16<const N: usize>(narrow: [f16; N]) -> [f32; N] {
-        // SAFETY: a reference is valid for reading.
-        narrow.map(|element| unsafe { f16::read(&element) })
+    unsafe fn read_f16<const N: usize>(from: *const f16, take: impl FnMut(usize, f32)) {
+        // SAFETY: the contract is the same.
+        unsafe { read_each::<f16, N>(from, take) }
     }
 
-    /// Converts up to a vector of values, rounding to nearest even.
+    /// [`Format::write_lanes`] for `f16`.
     #[inline(always)]
-    unsafe fn narrow_f16<const N: usize>(wide: [f32; N]) -> [f16; N] {
-        let mut narrow = [f16::ZERO; N];
-        for (element, value) in narrow.iter_mut().zip(wide) {
-            // SAFETY: a mutable reference is valid for writing.
-            unsafe { f16::write(element, value) }
-        }
-        narrow
+    unsafe fn write_f16<const N: usize>(into: *mut f16, give: impl Fn(usize) -> f32) {
+        // SAFETY: the contract is the same.
+        unsafe { write_each::<f16, N>(into, give) }
     }
 }
 
@@ -128,17 +124,22 @@ macro_rules! target {
 
             $(
                 #[inline(always)]
-                unsafe fn widen_f16<const N: usize>(narrow: [f16; N]) -> [f32; N] {
-                    debug_assert!(size_of::<[f32; N]>() <= $bytes);
-                    // SAFETY: the caller vouches for the CPU; vectors and floats are plain bits.
-                    unsafe { resize($widen(resize(narrow))) }
+                unsafe fn read_f16<const N: usize>(from: *const f16, take: impl FnMut(usize, f32)) {
+                    // SAFETY: the caller vouches for the CPU, and for `N` elements that fit a vector.
+                    unsafe {
+                        let values: [f32; N] = resize($widen(resize(from.cast::<[f16; N]>().read_unaligned())));
+                        read_each::<f32, N>(values.as_ptr(), take);
+                    }
                 }
 
                 #[inline(always)]
-                unsafe fn narrow_f16<const N: usize>(wide: [f32; N]) -> [f16; N] {
-                    debug_assert!(size_of::<[f32; N]>() <= $bytes);
-                    // SAFETY: the caller vouches for the CPU; vectors and floats are plain bits.
-                    unsafe { resize($narrow(resize(wide))) }
+                unsafe fn write_f16<const N: usize>(into: *mut f16, give: impl Fn(usize) -> f32) {
+                    let mut values = [0.0; N];
+                    // SAFETY: the caller vouches for the CPU, and for `N` elements that fit a vector.
+                    unsafe {
+                        write_each::<f32, N>(values.as_mut_ptr(), give);
+                        into.cast::<[f16; N]>().write_unaligned(resize($narrow(resize(values))));
+                    }
                 }
             )?
         }
