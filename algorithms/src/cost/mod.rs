@@ -1,0 +1,55 @@
+//! A LogGP-like model of how long each algorithm takes.
+
+mod model;
+mod phases;
+
+use unisono_core::{Kind, Query};
+
+use crate::Algorithm;
+use model::{Model, Work};
+
+impl Algorithm {
+    /// The modelled time of such a call in nanoseconds; infinite if it does not [serve](Self::serves) it.
+    pub fn cost(self, query: &Query) -> f64 {
+        if self.serves(query).is_err() {
+            return f64::INFINITY;
+        }
+        let model = Model::new(query);
+        if query.ranks <= 1 { model.local(model.block) } else { model.time(self.work(&model, query.kind)) }
+    }
+
+    fn work(self, model: &Model, kind: Kind) -> Work {
+        use {Algorithm::*, Kind::*};
+        let (all, block) = (model.ranks, model.block);
+        let piece = block / f64::from(all);
+        // Direct is a tree or butterfly of one stage, so where another comes down to it, they tie exactly.
+        let radix = self.radix().map_or(all, u32::from);
+        match (self, kind) {
+            (Split, Broadcast) => model.tree_gather(all, piece) + model.butterfly_allgather(all, piece),
+            (Split, Reduce) => model.all_pairs(piece) + model.tree_gather(all, piece),
+            (Split, _) => model.all_pairs(piece) + model.butterfly_allgather(all, piece),
+            (Halving, Allreduce) => model.halving(block) + model.butterfly_allgather(2, piece),
+            (Halving, Reduce) => model.halving(block) + model.tree_gather(2, piece),
+            (Halving, _) => model.halving(block * f64::from(all)),
+            (Ring, Broadcast) => model.chain(block),
+            (Ring, Allreduce) => model.ring_reduce_scatter(piece) + model.ring(piece),
+            (Ring, ReduceScatter | ReduceScatterv) => model.ring_reduce_scatter(block),
+            (Ring | Pairwise, _) => model.ring(block),
+            (DoubleTree, Allreduce) => model.double_tree(block, true) + model.double_tree(block, false),
+            (DoubleTree, _) => model.double_tree(block, kind.reduces()),
+            (Bruck, Alltoall) => model.bruck_alltoall(block),
+            (Bruck, _) => model.bruck_allgather(block),
+            (Dissemination(_), _) => model.dissemination(radix),
+            (Recursive(_), Scan | Exscan) => model.recursive_scan(radix, block),
+            (Knomial(_), Allreduce | Barrier) => {
+                model.tree_reduce(radix, block) + model.tree_broadcast(radix, block)
+            }
+            (_, Fanout | Broadcast) => model.tree_broadcast(radix, block),
+            (_, Fanin | Reduce) => model.tree_reduce(radix, block),
+            (_, Gather | Gatherv | Scatter | Scatterv) => model.tree_gather(radix, block),
+            (_, Barrier | Allreduce | Scan | Exscan) => model.butterfly_allreduce(radix, block),
+            (_, Allgather | Allgatherv) => model.butterfly_allgather(radix, block),
+            (_, Alltoall | Alltoallv | ReduceScatter | ReduceScatterv) => model.all_pairs(block),
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! What messages, bytes and waits cost on a link. The constants are estimates, not measurements.
+
+use std::iter::Sum;
+use std::ops::Add;
+
+use unisono_core::{Link, Query};
+
+/// What each hop after the first costs beyond its latency: it starts only once the slowest rank has
+/// finished the one before. This keeps small teams on algorithms of one or two hops.
+const RELAY_NS: f64 = 800.0;
+/// How long a rank that shares its core waits for each rank on it.
+const TURN_NS: f64 = 2000.0;
+/// Longer blocks are pipelined.
+const FRAGMENT_BYTES: f64 = 32768.0;
+/// How much faster memory is than a network.
+const MEMORY_SPEEDUP: f64 = 4.0;
+/// How much longer a byte takes on a network for each doubling of the peers served at once.
+const CONGESTION: f64 = 0.125;
+
+/// What an algorithm, or a phase of one, asks of the ranks. Times are nanoseconds of being busy.
+#[derive(Clone, Copy, Default)]
+pub struct Work {
+    /// Messages in the longest chain of which each waits for the one before.
+    pub hops: f64,
+    /// The time along that chain, which is what one fragment takes.
+    pub path: f64,
+    /// The time of the busiest rank, which is what a pipeline of fragments takes.
+    pub busiest: f64,
+    /// The time of all ranks together.
+    pub total: f64,
+}
+
+impl Add for Work {
+    type Output = Self;
+
+    /// One phase after the other.
+    fn add(self, next: Self) -> Self {
+        Self {
+            hops: self.hops + next.hops,
+            path: self.path + next.path,
+            busiest: self.busiest + next.busiest,
+            total: self.total + next.total,
+        }
+    }
+}
+
+impl Sum for Work {
+    fn sum<I: Iterator<Item = Self>>(phases: I) -> Self {
+        phases.fold(Self::default(), Add::add)
+    }
+}
+
+/// The prices for one call.
+pub struct Model {
+    pub ranks: u32,
+    /// Bytes in one rank's block.
+    pub block: f64,
+    link: Link,
+    is_rooted: bool,
+}
+
+impl Model {
+    pub fn new(query: &Query) -> Self {
+        let block = if query.kind.moves_data() { query.bytes as f64 } else { 0.0 };
+        Self { ranks: query.ranks, block, link: query.link, is_rooted: query.kind.is_rooted() }
+    }
+
+    /// To send, or to receive, a message of its own for each of so many peers.
+    pub fn messages(&self, peers: u32, bytes: f64) -> f64 {
+        let slowdown = if self.link.multicast { 0.0 } else { CONGESTION * f64::from(peers.max(1)).log2() };
+        f64::from(peers) * (self.link.overhead_ns + bytes * (1.0 + slowdown) / self.link.bytes_per_ns)
+    }
+
+    /// To send the same bytes to so many peers.
+    pub fn multicast(&self, peers: u32, bytes: f64) -> f64 {
+        if self.link.multicast {
+            self.messages(1, bytes) + self.messages(peers - 1, 0.0)
+        } else {
+            self.messages(peers, bytes)
+        }
+    }
+
+    /// To send a message, and to receive one as long.
+    pub fn transfer(&self, bytes: f64) -> f64 {
+        2.0 * self.messages(1, bytes)
+    }
+
+    /// To read or write this rank's own memory. A link that can multicast is memory itself.
+    pub fn local(&self, bytes: f64) -> f64 {
+        bytes / self.link.bytes_per_ns / if self.link.multicast { 1.0 } else { MEMORY_SPEEDUP }
+    }
+
+    /// To store an intermediate result and read it again.
+    pub fn staging(&self, bytes: f64) -> f64 {
+        2.0 * self.local(bytes)
+    }
+
+    /// A phase of so many hops that keeps every rank busy for the same time.
+    pub fn lockstep(&self, hops: u32, busy: f64) -> Work {
+        Work { hops: hops.into(), path: busy, busiest: busy, total: busy * f64::from(self.ranks) }
+    }
+
+    /// Nanoseconds until the last rank has finished.
+    pub fn time(&self, work: Work) -> f64 {
+        let Link { latency_ns, crowding, .. } = self.link;
+        let waiting = work.hops * latency_ns + (work.hops - 1.0) * RELAY_NS;
+        let unpipelined = FRAGMENT_BYTES / self.block.max(FRAGMENT_BYTES);
+        let busy = work.busiest + (work.path - work.busiest) * unpipelined;
+        if crowding <= 1.0 {
+            return waiting + busy;
+        }
+        // With a root, a rank leaves once its part is done, so the cores share out the total. Without
+        // one, all wait for the busiest, and go on taking their turns on its core.
+        let each = if self.is_rooted { work.total / f64::from(self.ranks) } else { busy };
+        waiting + crowding * (work.hops * TURN_NS + each)
+    }
+}

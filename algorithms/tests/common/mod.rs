@@ -1,0 +1,16 @@
+//! What several test programs need.
+
+use unisono_algorithms::Algorithm;
+use unisono_core::{Kind, Link, Query};
+
+pub const SHARED_MEMORY: Link =
+    Link { latency_ns: 200.0, overhead_ns: 15.0, bytes_per_ns: 15.0, multicast: true, crowding: 1.0 };
+
+/// A call with an operation that commutes.
+pub fn query(kind: Kind, ranks: u32, bytes: u64, link: Link) -> Query {
+    Query { kind, ranks, bytes, ordered: false, single_pass: false, link }
+}
+
+pub fn kinds_served_by(algorithm: Algorithm) -> impl Iterator<Item = Kind> {
+    Kind::ALL.iter().copied().filter(move |&kind| algorithm.serves(&query(kind, 8, 8, SHARED_MEMORY)).is_ok())
+}
