@@ -60,12 +60,19 @@ fn is_flat(algorithm: &Algorithm) -> bool {
     matches!(algorithm, Algorithm::Direct | Algorithm::Split | Algorithm::Ring | Algorithm::Pairwise)
 }
 
-#[test]
-fn logarithmic_candidates_are_right_around_1024_ranks() {
+fn prove_logarithmic(sizes: [u32; 2]) {
     let logarithmic: Vec<_> = Algorithm::CANDIDATES.iter().copied().filter(|it| !is_flat(it)).collect();
-    for size in [1000, 1023, 1024, 1025] {
-        prove(&logarithmic, size, &[MIXED]);
-    }
+    sizes.into_iter().for_each(|size| prove(&logarithmic, size, &[MIXED]));
+}
+
+#[test]
+fn logarithmic_candidates_are_right_just_below_1024_ranks() {
+    prove_logarithmic([1000, 1023]);
+}
+
+#[test]
+fn logarithmic_candidates_are_right_from_1024_ranks() {
+    prove_logarithmic([1024, 1025]);
 }
 
 #[test]

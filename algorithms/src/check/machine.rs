@@ -83,6 +83,7 @@ impl<'a> Machine<'a> {
     }
 
     pub fn check_results(&self, order: Order) -> Result<(), Flaw> {
+        let must_agree = self.spec.kind == Kind::Allreduce;
         let mut proven = FxHashMap::default();
         for (rank, Rank { memory, .. }) in (0..).zip(&self.ranks) {
             for (block, &held) in memory.iter() {
@@ -90,15 +91,12 @@ impl<'a> Machine<'a> {
                 let unwritten =
                     || Flaw::new(Fault::WrongResult, rank, format_args!("{block:?} is undefined"));
                 let result = held.ok_or_else(unwritten)?;
-                let earlier = proven.get(&demand).copied();
+                let earlier = if must_agree { proven.insert(demand.clone(), result) } else { None };
                 if earlier == Some(result) {
                     continue;
                 }
                 self.values.check(rank, result, &demand, order)?;
                 require!(earlier.is_none(), UnequalResults, rank, "{block:?} differs from a lower rank's");
-                if self.spec.kind == Kind::Allreduce {
-                    proven.insert(demand, result);
-                }
             }
         }
         Ok(())

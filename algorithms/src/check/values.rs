@@ -49,6 +49,11 @@ impl Values {
     /// Proves that a result meets its demand.
     pub fn check(&self, rank: u32, result: Value, demand: &Demand, order: Order) -> Result<(), Flaw> {
         let count = demand.ranks.len();
+        if count == 1
+            && result == Value::Given(Contribution { rank: demand.ranks.start, block: demand.block })
+        {
+            return Ok(());
+        }
         let (mut ranks, mut passes) = (Vec::with_capacity(count), 0);
         let mut pending = vec![result];
         while let Some(value) = pending.pop() {
