@@ -1,7 +1,7 @@
 use std::ptr;
 use std::time::Duration;
 
-use crate::{Datatype, Kind, MemoryKind, Op, Operator, Scalar};
+use crate::{Datatype, Kind, MemoryKind, Op, Operator};
 
 /// One number for each rank, in whichever width the caller keeps them.
 #[derive(Clone, Copy, Debug)]
@@ -69,7 +69,7 @@ pub struct Data<'a> {
 
 impl<'a> Data<'a> {
     /// What a rank passes for a buffer that it does not have.
-    pub const NONE: Self = Self::new(ptr::null_mut(), Datatype::Scalar(Scalar::U8), 0);
+    pub const NONE: Self = Self::new(ptr::null_mut(), Datatype::Bytes(0), 0);
 
     /// `count` elements in host memory.
     #[inline]
@@ -85,7 +85,8 @@ pub struct Call<'a> {
     pub kind: Kind,
     /// What is read.
     pub source: Data<'a>,
-    /// What is written, and a broadcast's only buffer.
+    /// What is written, and a broadcast's only buffer. Where a reduction changes the type, ranks that
+    /// get no result name the destination's type too.
     pub destination: Data<'a>,
     /// Whether one buffer serves as both: see [`Kind::works_in_source`]. It is ignored on a rank that
     /// has only one of the two.
@@ -98,6 +99,8 @@ pub struct Call<'a> {
     pub tag: Option<u32>,
     /// Overrides the setting of the same name.
     pub timeout: Option<Duration>,
+    /// Ignores a forced route. It is for calls that a library or tool makes on its own behalf.
+    pub any_route: bool,
 }
 
 impl<'a> Call<'a> {
@@ -105,6 +108,16 @@ impl<'a> Call<'a> {
     #[inline]
     pub const fn new(kind: Kind, source: Data<'a>, destination: Data<'a>) -> Self {
         let operator = Operator::Predefined(Op::Sum);
-        Self { kind, source, destination, in_place: false, operator, root: 0, tag: None, timeout: None }
+        Self {
+            kind,
+            source,
+            destination,
+            in_place: false,
+            operator,
+            root: 0,
+            tag: None,
+            timeout: None,
+            any_route: false,
+        }
     }
 }

@@ -89,6 +89,23 @@ impl Error {
     pub fn rank(&self) -> Option<TeamRank> {
         self.0.rank
     }
+
+    /// The error in a form that another rank can read, even if its end is cut off or padded with zeros.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let rank = self.0.rank.map_or(u32::MAX, |rank| rank.0);
+        [&[self.0.kind as u8][..], &rank.to_le_bytes(), self.0.message.as_bytes()].concat()
+    }
+
+    /// The reverse of [`Error::to_bytes`].
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        let [kind, a, b, c, d, message @ ..] = bytes else {
+            return Self::system("read a peer's error", "it is too short");
+        };
+        let kind = ErrorKind::from_repr(*kind).unwrap_or(ErrorKind::System);
+        let rank = Some(u32::from_le_bytes([*a, *b, *c, *d])).filter(|&rank| rank != u32::MAX).map(TeamRank);
+        let message = String::from_utf8_lossy(message).trim_end_matches('\0').to_owned();
+        Self(Box::new(Details { kind, rank, message }))
+    }
 }
 
 impl fmt::Display for Error {

@@ -1,5 +1,6 @@
 //! The vocabulary that Unisono's crates share, and the traits that back ends implement. No I/O.
 
+mod bootstrap;
 mod call;
 mod compute;
 mod datatype;
@@ -14,6 +15,7 @@ pub mod text;
 mod transport;
 mod wire;
 
+pub use bootstrap::Bootstrap;
 pub use call::{Call, Data, Integers, Shape};
 pub use compute::{Compute, MemoryKind, Reduction};
 pub use datatype::{Datatype, Layout, Opaque, Segment};

@@ -1,7 +1,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Error, Result};
+use crate::{Channel, Error, Result};
 
 /// The most ranks in one team. A message's lane has 16 bits, and a ring uses two for each rank.
 pub const MAX_TEAM_SIZE: u32 = 1 << 15;
@@ -92,6 +92,17 @@ impl RankMap {
         (0..self.size()).map(|rank| self.get(TeamRank(rank)))
     }
 
+    /// Folds the members into a channel. It takes constant time unless they are listed.
+    pub fn digest(&self, channel: Channel) -> Channel {
+        let channel = channel.derive(self.size().into());
+        match &self.0 {
+            Members::Strided { start, stride, .. } => channel.derive((*start).into()).derive(*stride as u64),
+            Members::Listed(ranks) => {
+                ranks.iter().fold(channel, |channel, rank| channel.derive(rank.0.into()))
+            }
+        }
+    }
+
     /// The members `start`, `start + stride` and so on, `size` in all. A negative stride runs backwards.
     pub fn strided(&self, start: u32, stride: i64, size: u32) -> Result<Self> {
         let last = i128::from(start) + i128::from(stride) * (i128::from(size) - 1);
@@ -134,5 +145,14 @@ impl RankMap {
             true => Members::Strided { start: members[0].0, stride, size: members.len() as u32 },
             false => Members::Listed(members),
         }))
+    }
+}
+
+/// Such as `0,2,4,...,30`.
+impl fmt::Display for RankMap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let last = self.size() - 1;
+        self.iter().take(last.min(3) as usize).try_for_each(|rank| write!(f, "{rank},"))?;
+        write!(f, "{}{}", if last > 3 { "...," } else { "" }, self.get(TeamRank(last)))
     }
 }

@@ -103,9 +103,12 @@ pub trait Transport {
     /// which may be reused at once, or `None` if there is no room now.
     ///
     /// # Safety
-    /// The payload is readable.
+    /// The payload is readable, and `to` names no rank twice.
     unsafe fn send(&mut self, to: &[ContextRank], envelope: &Envelope, payload: *const [u8])
     -> Option<usize>;
+
+    /// Whether the peer has yet to release something that we sent, and so may be why there is no room.
+    fn is_behind(&mut self, peer: ContextRank) -> bool;
 
     /// The next piece from a peer, if one has come.
     fn receive(&mut self, from: ContextRank) -> Result<Option<Arrival>>;
@@ -121,7 +124,8 @@ pub trait Transport {
     /// that the receivers will read it a fragment at a time.
     ///
     /// # Safety
-    /// The buffer stays readable and unchanged until each loan has been passed to [`Transport::end_loan`].
+    /// The buffer stays readable and unchanged until each loan has been passed to [`Transport::end_loan`],
+    /// and `to` names no rank twice.
     unsafe fn lend(
         &mut self,
         to: &[ContextRank],

@@ -120,6 +120,21 @@ pub struct Envelope {
     pub bytes: u64,
 }
 
+impl Envelope {
+    /// The envelope as four words.
+    #[inline]
+    pub fn to_words(self) -> [u64; 4] {
+        let Key { channel, sequence, part } = self.key;
+        [channel.0, u64::from(sequence) | u64::from(part.0) << 32, self.signature.0, self.bytes]
+    }
+
+    /// The reverse of [`Envelope::to_words`].
+    pub fn from_words([channel, place, signature, bytes]: [u64; 4]) -> Self {
+        let key = Key { channel: Channel(channel), sequence: place as u32, part: Part((place >> 32) as u32) };
+        Self { key, signature: Signature(signature), bytes }
+    }
+}
+
 /// Describes the call that sent the message.
 impl fmt::Display for Envelope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
