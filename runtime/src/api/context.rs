@@ -1,0 +1,277 @@
+use std::marker::PhantomData;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, Once, PoisonError, Weak};
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
+
+use unisono_core::settings::LogLevel;
+use unisono_core::{
+    Bootstrap, Channel, Element, Error, Kind, Provider, RankMap, Result, Settings, Transport,
+};
+use unisono_reduce::HostCompute;
+use unisono_shm::Heap;
+
+use super::{SharedBuffer, Team};
+use crate::directory::Directory;
+use crate::engine::Engine;
+use crate::launch::LocalBootstrap;
+use crate::log::{self, log};
+use crate::shared::{Hook, Shared};
+use crate::{Stats, backends, selector};
+
+/// Which threads may use a context: [`Single`] or [`Multi`].
+pub trait Threading: sealed::Sealed + 'static {}
+
+/// Only the thread that made the context uses it, and no call takes a lock.
+pub struct Single(PhantomData<*const ()>);
+
+/// Any threads use the context at once. Untagged calls on one team still need one order on all ranks.
+pub struct Multi(());
+
+impl Threading for Single {}
+impl Threading for Multi {}
+
+mod sealed {
+    pub trait Sealed {
+        const IS_SHARED: bool;
+    }
+    impl Sealed for super::Single {
+        const IS_SHARED: bool = false;
+    }
+    impl Sealed for super::Multi {
+        const IS_SHARED: bool = true;
+    }
+}
+
+/// Reads the `UNISONO_*` variables, and warns of those that are not settings.
+pub fn settings_from_environment() -> Result<Settings> {
+    let text = |word: std::ffi::OsString| word.to_string_lossy().into_owned();
+    let (settings, warnings) =
+        Settings::parse(std::env::vars_os().map(|(name, value)| (text(name), text(value))))?;
+    static WARN: Once = Once::new();
+    WARN.call_once(|| warnings.iter().for_each(|warning| log(&settings, LogLevel::Warn, warning)));
+    Ok(settings)
+}
+
+/// One rank's connection to its job. It closes when it and all its teams are dropped.
+pub struct Context<M: Threading = Single> {
+    world: Team<M>,
+}
+
+impl Context {
+    /// Joins the job that `unisono run` started, or makes a job of one rank, with the environment's settings.
+    pub fn new() -> Result<Self> {
+        Self::builder().build()
+    }
+
+    /// Starts to describe a context that is not the default.
+    pub fn builder<'a>() -> Builder<'a> {
+        Builder::default()
+    }
+}
+
+impl<M: Threading> Context<M> {
+    /// The team of all ranks.
+    pub fn world(&self) -> Team<M> {
+        self.world.clone()
+    }
+
+    /// Advances every request as far as it goes without waiting. Where ranks outnumber cores and
+    /// nothing can move, it yields the core.
+    #[inline]
+    pub fn progress(&self) {
+        let shared = self.world.shared();
+        if shared.progress(0) == Some(false) && shared.spins == 0 {
+            thread::yield_now();
+        }
+    }
+
+    /// `len` zeros in memory that the node's other ranks map, so that they read it without a copy.
+    pub fn allocate<T: Element>(&self, len: usize) -> Result<SharedBuffer<T>> {
+        SharedBuffer::new(&self.world.owner().heap, len)
+    }
+
+    /// What this rank has done so far.
+    pub fn stats(&self) -> Stats {
+        self.world.shared().hold().stats()
+    }
+
+    /// The settings that it runs with.
+    pub fn settings(&self) -> Settings {
+        self.world.shared().hold().settings.clone()
+    }
+
+    /// Counts, in the statistics, a call that a front end passed on to another library.
+    pub fn note_declined(&self, collective: &str, reason: &str) {
+        self.world.shared().hold().note_declined(collective.to_owned(), reason.to_owned());
+    }
+}
+
+impl<M: Threading> Clone for Context<M> {
+    fn clone(&self) -> Self {
+        Self { world: self.world() }
+    }
+}
+
+/// Describes a context. Building it waits for every rank of the job, and fails on all if it fails on one.
+#[derive(Default)]
+pub struct Builder<'a> {
+    settings: Option<Settings>,
+    bootstrap: Option<&'a mut dyn Bootstrap>,
+    providers: Vec<Box<dyn Provider>>,
+    hook: Option<Hook>,
+}
+
+impl<'a> Builder<'a> {
+    /// Uses these settings, and not the environment's.
+    #[must_use]
+    pub fn settings(self, settings: Settings) -> Self {
+        Self { settings: Some(settings), ..self }
+    }
+
+    /// Finds the other ranks through the caller's allgather, and not through `unisono run`.
+    #[must_use]
+    pub fn bootstrap(self, bootstrap: &'a mut dyn Bootstrap) -> Self {
+        Self { bootstrap: Some(bootstrap), ..self }
+    }
+
+    /// Adds a source of routes, which competes with the schedules by cost.
+    #[must_use]
+    pub fn provider(mut self, provider: impl Provider + 'static) -> Self {
+        self.providers.push(Box::new(provider));
+        self
+    }
+
+    /// Has every wait call this, so that a library underneath can make progress too.
+    #[must_use]
+    pub fn progress_hook(self, hook: impl Fn() + Send + Sync + 'static) -> Self {
+        Self { hook: Some(Box::new(hook)), ..self }
+    }
+
+    /// A context for this thread only.
+    pub fn build(self) -> Result<Context<Single>> {
+        self.connect(<Single as sealed::Sealed>::IS_SHARED)
+    }
+
+    /// A context for any number of threads.
+    pub fn build_multi(self) -> Result<Context<Multi>> {
+        self.connect(<Multi as sealed::Sealed>::IS_SHARED)
+    }
+
+    /// A context that may move between threads, and yet takes no lock.
+    ///
+    /// # Safety
+    /// No two threads use the context, its teams or their requests at once.
+    pub unsafe fn build_serialized(self) -> Result<Context<Multi>> {
+        self.connect(false)
+    }
+
+    fn connect<M: Threading>(self, is_shared: bool) -> Result<Context<M>> {
+        let Self { settings, bootstrap, providers, hook } = self;
+        let mut local = None;
+        let bootstrap = match bootstrap {
+            Some(bootstrap) => bootstrap,
+            None => local.insert(LocalBootstrap::from_environment()?),
+        };
+        if bootstrap.rank().0 >= bootstrap.size() {
+            return Err(Error::invalid(format_args!(
+                "rank {} is outside a job of {}",
+                bootstrap.rank(),
+                bootstrap.size()
+            )));
+        }
+        let settings = settings.map_or_else(settings_from_environment, Ok);
+        let settings = bootstrap.agree(settings.and_then(|settings| check_names(settings, &providers)))?;
+        let directory = Directory::exchange(bootstrap, &settings)?;
+        let (transports, heap) = backends::connect(bootstrap, &settings)?;
+
+        let (compute, crowding, epoch) =
+            (HostCompute::new(), transports.capabilities().link.crowding, Instant::now());
+        let (rank, size, isa) = (directory.me, directory.size(), compute.isa());
+        log(
+            &settings,
+            LogLevel::Info,
+            format_args!("rank {rank} of {size}: {isa} kernels, {crowding:.1} ranks a core"),
+        );
+        let (has_thread, prints_stats) = (settings.progress_thread, settings.stats);
+        let mut engine =
+            Engine::new(transports, compute, Box::new(move || epoch.elapsed()), directory, settings);
+        engine.providers = providers;
+        let world =
+            engine.make_team("world".to_owned(), RankMap::whole(size), Channel::default().derive(0))?;
+        let shared = Arc::new(Shared::new(engine, is_shared || has_thread, hook));
+        let owner = Owner::new(shared, heap, has_thread, prints_stats)?;
+        Ok(Context { world: Team::new(owner, world) })
+    }
+}
+
+/// A misspelt name is an error now, and not at some later call.
+fn check_names(settings: Settings, providers: &[Box<dyn Provider>]) -> Result<Settings> {
+    backends::check_transports(&settings)?;
+    let query = selector::query(Kind::Barrier, 1, 0, [false; 2], unisono_shm::capabilities(1.0).link);
+    for name in Kind::ALL.iter().filter_map(|&kind| settings.route_for(kind)) {
+        selector::named(providers, &query, name).map_err(|error| error.within("UNISONO_ROUTE"))?.1.ok();
+    }
+    Ok(settings)
+}
+
+/// What the last handle of a context takes with it.
+pub(crate) struct Owner {
+    pub shared: Arc<Shared>,
+    heap: Arc<Heap>,
+    background: Option<(JoinHandle<()>, Arc<AtomicBool>)>,
+}
+
+/// The contexts that have yet to print their statistics, and the process that made each.
+static UNREPORTED: Mutex<Vec<(Weak<Shared>, u32)>> = Mutex::new(Vec::new());
+
+impl Owner {
+    fn new(shared: Arc<Shared>, heap: Arc<Heap>, has_thread: bool, prints_stats: bool) -> Result<Arc<Self>> {
+        let mut background = None;
+        if has_thread {
+            let must_stop = Arc::new(AtomicBool::new(false));
+            let (engine, flag) = (Arc::clone(&shared), Arc::clone(&must_stop));
+            let thread =
+                thread::Builder::new().name("unisono".to_owned()).spawn(|| engine.run_in_background(flag));
+            let thread = thread.map_err(|cause| Error::system("start the progress thread", cause))?;
+            shared.progress_thread.get_or_init(|| thread.thread().clone());
+            background = Some((thread, must_stop));
+        }
+        if prints_stats {
+            static AT_EXIT: Once = Once::new();
+            extern "C" fn at_exit() {
+                report(|_| true);
+            }
+            // SAFETY: the handler is a plain function that lives as long as this library.
+            AT_EXIT.call_once(|| _ = unsafe { libc::atexit(at_exit) });
+            UNREPORTED
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .push((Arc::downgrade(&shared), std::process::id()));
+        }
+        Ok(Arc::new(Self { shared, heap, background }))
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        if let Some((thread, must_stop)) = self.background.take() {
+            must_stop.store(true, Ordering::Release);
+            thread.thread().unpark();
+            thread.join().ok();
+        }
+        report(|shared| std::ptr::eq(shared, &*self.shared));
+    }
+}
+
+fn report(is_due: impl Fn(*const Shared) -> bool) {
+    let mut unreported = UNREPORTED.lock().unwrap_or_else(PoisonError::into_inner);
+    for (shared, process) in unreported.extract_if(.., |(shared, _)| is_due(shared.as_ptr())) {
+        if let Some(shared) = shared.upgrade().filter(|_| process == std::process::id())
+            // SAFETY: either this is the context's last handle, or the program is exiting and has done with it.
+            && let Some(engine) = unsafe { shared.try_hold() }
+        {
+            log::print(&engine.stats().to_string());
+        }
+    }
+}

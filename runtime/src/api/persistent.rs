@@ -1,0 +1,88 @@
+//! Collectives that own their buffers.
+
+use std::ptr::NonNull;
+
+use unisono_core::{Error, Result};
+
+use super::posted::Posted;
+use super::{Collective, Team, Threading};
+use crate::event::Event;
+
+type Describe<B> = Box<dyn for<'a> Fn(&'a mut B) -> Result<Collective<'a>> + Send>;
+
+/// A collective that owns its buffers, and can be started again and again without a scope.
+///
+/// Dropping it while it runs aborts it, and fails the team.
+///
+/// ```
+/// # use unisono::{Collective, Context, Op};
+/// # let world = Context::new()?.world();
+/// let mut total = world.persistent(vec![0_u32; 4], |buffer| Ok(Collective::allreduce_in_place(buffer, Op::Sum)));
+/// for step in 1..=3 {
+///     total.wait()?.fill(step);
+///     total.start()?;
+///     assert_eq!(total.wait()?[0], step * world.size());
+/// }
+/// # Ok::<(), unisono::Error>(())
+/// ```
+pub struct Persistent<B: 'static, M: Threading> {
+    running: Option<Posted<M>>,
+    team: Team<M>,
+    /// On the heap, where a running call still finds them if this is moved or forgotten.
+    buffers: NonNull<B>,
+    describe: Describe<B>,
+}
+
+// SAFETY: it owns the buffers as a box would.
+unsafe impl<B: Send, M: Threading + Send> Send for Persistent<B, M> {}
+
+impl<M: Threading> Team<M> {
+    /// Takes over `buffers`. At each start, `describe` says which collective runs on them; its route and
+    /// schedule are worked out only the first time.
+    pub fn persistent<B: 'static>(
+        &self,
+        buffers: B,
+        describe: impl for<'a> Fn(&'a mut B) -> Result<Collective<'a>> + Send + 'static,
+    ) -> Persistent<B, M> {
+        let buffers = NonNull::from(Box::leak(Box::new(buffers)));
+        Persistent { running: None, team: self.clone(), buffers, describe: Box::new(describe) }
+    }
+}
+
+impl<B, M: Threading> Persistent<B, M> {
+    /// Starts it, without waiting for any peer. Returns the event of its ending.
+    pub fn start(&mut self) -> Result<Event> {
+        self.start_after(&[])
+    }
+
+    /// Has it start when all the events have happened. It takes its place in the team's order now.
+    pub fn start_after(&mut self, events: &[Event]) -> Result<Event> {
+        if self.running.is_some() {
+            return Err(Error::invalid("a persistent collective was started again before it was waited for"));
+        }
+        // SAFETY: the buffers are handed out only while nothing runs, and are freed after `running` is dropped.
+        let posted = unsafe { Posted::start(&self.team, &(self.describe)(self.buffers.as_mut())?, events) }?;
+        Ok(self.running.insert(posted).completion().clone())
+    }
+
+    /// Advances the context's requests, and says whether [`Persistent::wait`] would return at once.
+    pub fn test(&self) -> bool {
+        self.team.shared().progress(0);
+        self.running.as_ref().is_none_or(|posted| posted.completion().outcome().is_some())
+    }
+
+    /// Waits for it to end, if it is running, and lends the buffers. After an error, the next call lends them.
+    pub fn wait(&mut self) -> Result<&mut B> {
+        self.running.take().map_or(Ok(()), |posted| posted.wait())?;
+        // SAFETY: nothing runs, and this borrows all of `self`.
+        Ok(unsafe { self.buffers.as_mut() })
+    }
+}
+
+impl<B, M: Threading> Drop for Persistent<B, M> {
+    fn drop(&mut self) {
+        self.running = None;
+        // SAFETY: the pointer came from a box, and nothing runs.
+        drop(unsafe { Box::from_raw(self.buffers.as_ptr()) });
+    }
+}

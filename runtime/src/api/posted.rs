@@ -1,0 +1,87 @@
+//! A collective that runs in the background, and is aborted if it is dropped before it has ended.
+
+use std::mem::{self, MaybeUninit};
+use std::ptr::NonNull;
+use std::task::Poll;
+use std::time::Duration;
+
+use unisono_core::{Call, Result};
+
+use super::{Collective, Team, Threading};
+use crate::engine::Task;
+use crate::event::Event;
+
+/// The engine points into this, so it is reached only through a raw pointer.
+struct Frame {
+    call: Call<'static>,
+    task: MaybeUninit<Task>,
+}
+
+pub struct Posted<M: Threading> {
+    team: Team<M>,
+    /// Absent if it ended as it was posted.
+    frame: Option<NonNull<Frame>>,
+    completion: Event,
+}
+
+// SAFETY: the frame is touched only with the engine held, and a call's buffers and callbacks are `Sync`.
+unsafe impl<M: Threading + Send> Send for Posted<M> {}
+
+impl<M: Threading> Posted<M> {
+    /// Fails if the arguments are refused or the team has failed before.
+    ///
+    /// # Safety
+    /// What the collective borrows stays borrowed until it has ended or this is dropped.
+    pub unsafe fn start(team: &Team<M>, collective: &Collective<'_>, events: &[Event]) -> Result<Self> {
+        // SAFETY: only the lifetime changes, and the caller answers for that.
+        let call = unsafe { mem::transmute::<Call<'_>, Call<'static>>(*collective.call_on(team.shared())?) };
+        let frame = Box::into_raw(Box::new(Frame { call, task: MaybeUninit::uninit() }));
+        let (completion, mut engine) = (Event::new(), team.shared().hold());
+        // SAFETY: the frame stays in place until it is freed, which is after the engine has let go of it.
+        unsafe {
+            let state = engine.prepare(team.state(), &(*frame).call).and_then(|mut task| {
+                let state = match events {
+                    [] => engine.start(&mut task, 0)?,
+                    _ => engine.start_after(&mut task, events.to_vec()).map(|()| Poll::Pending)?,
+                };
+                Ok(state.is_pending().then_some(task))
+            });
+            let frame = match state {
+                Ok(Some(task)) => {
+                    engine.enqueue((*frame).task.write(task).into(), None, Some(completion.clone()));
+                    NonNull::new(frame)
+                }
+                ended => {
+                    drop(Box::from_raw(frame));
+                    ended.map(|_| completion.signal())?;
+                    None
+                }
+            };
+            Ok(Self { team: team.clone(), frame, completion })
+        }
+    }
+
+    pub fn completion(&self) -> &Event {
+        &self.completion
+    }
+
+    pub fn wait(&self) -> Result<()> {
+        self.team
+            .shared()
+            .wait(Duration::MAX, || self.completion.outcome())
+            .expect("this wait does not give up")
+    }
+}
+
+impl<M: Threading> Drop for Posted<M> {
+    fn drop(&mut self) {
+        let Some(frame) = self.frame.map(NonNull::as_ptr) else { return };
+        // SAFETY: the task was written before it was queued, and after the abort the engine has let go of it.
+        unsafe {
+            let task = NonNull::new_unchecked(&raw mut (*frame).task).cast::<Task>();
+            self.team.shared().abort(task);
+            task.drop_in_place();
+            drop(Box::from_raw(frame));
+        }
+    }
+}

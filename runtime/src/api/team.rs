@@ -1,0 +1,206 @@
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::task::Poll;
+
+use unisono_core::{Call, Channel, Error, Kind, RankMap, Result, TeamRank, Transport};
+
+use super::context::Owner;
+use super::{Collective, Single, Threading};
+use crate::engine::TeamState;
+use crate::selector;
+use crate::shared::Shared;
+
+/// An ordered set of ranks that call collectives together. Clones are the same team.
+///
+/// Members call a team's untagged collectives in the same order. After an error of any kind but
+/// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) and [`Unsupported`](crate::ErrorKind::Unsupported),
+/// the team has failed and every later call on it says so. Other teams go on.
+pub struct Team<M: Threading = Single> {
+    inner: Arc<Inner>,
+    threading: PhantomData<M>,
+}
+
+struct Inner {
+    state: TeamState,
+    /// The owner's, one pointer nearer.
+    shared: Arc<Shared>,
+    owner: Arc<Owner>,
+}
+
+// SAFETY: the state's cells are touched only while the engine is held.
+unsafe impl Send for Inner {}
+// SAFETY: as above.
+unsafe impl Sync for Inner {}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.shared.hold().close_team(&self.state);
+    }
+}
+
+/// Which ranks of a parent team make up a child, in the child's order.
+#[derive(Clone, Copy, Debug)]
+pub enum Members<'a> {
+    /// `start`, `start + stride` and so on. A negative stride runs backwards.
+    Strided {
+        /// The child's rank 0.
+        start: u32,
+        /// The distance from one member to the next.
+        stride: i64,
+        /// How many there are.
+        size: u32,
+    },
+    /// These.
+    Listed(&'a [u32]),
+}
+
+impl<M: Threading> Team<M> {
+    pub(crate) fn new(owner: Arc<Owner>, state: TeamState) -> Self {
+        Self {
+            inner: Arc::new(Inner { state, shared: Arc::clone(&owner.shared), owner }),
+            threading: PhantomData,
+        }
+    }
+
+    /// This rank's number in the team.
+    #[inline]
+    pub fn rank(&self) -> u32 {
+        self.state().me.0
+    }
+
+    /// The number of members.
+    #[inline]
+    pub fn size(&self) -> u32 {
+        self.state().size
+    }
+
+    /// The number that a member of this team has in another team of the context, if it is in both.
+    pub fn translate(&self, rank: u32, into: &Self) -> Option<u32> {
+        let member = (rank < self.size()).then(|| self.state().members.get(TeamRank(rank)))?;
+        into.state().members.position(member).map(|rank| rank.0)
+    }
+
+    /// Runs a collective, and returns when this rank's part of it is done.
+    #[inline]
+    pub fn run(&self, collective: Collective<'_>) -> Result<()> {
+        // SAFETY: the collective borrows its buffers until this returns.
+        unsafe { self.run_call(collective.call_on(self.shared())?) }
+    }
+
+    /// [`Team::run`] for arguments that the compiler cannot vouch for.
+    ///
+    /// # Safety
+    /// The buffers are as the call describes them, and nothing else uses them until this returns.
+    pub unsafe fn run_call(&self, call: &Call<'_>) -> Result<()> {
+        let shared = self.shared();
+        let mut engine = shared.hold();
+        // SAFETY: the task stays on this stack, and ends before this returns or unwinds.
+        unsafe {
+            let mut task = engine.prepare(self.state(), call)?;
+            if let Poll::Ready(outcome) = engine.start(&mut task, shared.spins) {
+                return outcome;
+            }
+            let task = NonNull::from(&mut task);
+            engine.enqueue(task, None, None);
+            drop(engine);
+            shared.wait_for(task)
+        }
+    }
+
+    /// A team of some of these ranks. Only they call this, and it neither waits nor communicates.
+    ///
+    /// A child may outlive its parent. Children with the same members are told apart by the order in
+    /// which they are made, so that order must be the same on each member.
+    pub fn subteam(&self, members: Members<'_>) -> Result<Self> {
+        self.child(members, None)
+    }
+
+    /// [`Team::subteam`], told apart from children with the same members by an id that all of them pass.
+    /// Children with different ids may be made in any order, and an id may be used again.
+    pub fn subteam_with_id(&self, members: Members<'_>, id: u64) -> Result<Self> {
+        self.child(members, Some(id))
+    }
+
+    /// Makes a team of the ranks that pass the same colour, in the order of their keys and then of their
+    /// ranks here. All members call this; one that passes no colour joins no team.
+    pub fn split(&self, colour: Option<u32>, key: i64) -> Result<Option<Self>> {
+        let mine = [colour.map_or(-1, i64::from), key];
+        let mut all = vec![0; 2 * self.size() as usize];
+        self.run(Collective::allgather(&mine, &mut all).on_any_route())?;
+        let mut ranks: Vec<u32> =
+            (0..self.size()).filter(|&rank| all[2 * rank as usize] == mine[0]).collect();
+        ranks.sort_by_key(|&rank| all[2 * rank as usize + 1]);
+        // Its own id keeps it apart from children that the members make without the others.
+        colour.map(|_| self.child(Members::Listed(&ranks), Some(u64::MAX))).transpose()
+    }
+
+    /// Forces a route on this team's later calls, in place of `UNISONO_ROUTE`. With `None`, the selector
+    /// chooses. All members must do the same.
+    pub fn force_route(&self, route: Option<&str>) -> Result<()> {
+        let engine = self.shared().hold();
+        if let Some(name) = route {
+            let query = selector::query(
+                Kind::Barrier,
+                self.size(),
+                0,
+                [false; 2],
+                engine.transport().capabilities().link,
+            );
+            selector::named(&engine.providers, &query, name)?.1.ok();
+        }
+        self.state().routes.borrow_mut().force(route.map(str::to_owned));
+        Ok(())
+    }
+
+    /// Whether no request on this team is in progress.
+    pub fn is_idle(&self) -> bool {
+        let _engine = self.shared().hold();
+        self.state().running.get() == 0
+    }
+
+    fn child(&self, members: Members<'_>, id: Option<u64>) -> Result<Self> {
+        let (parent, engine) = (self.state(), self.shared().hold());
+        let make = |members: RankMap| {
+            let name =
+                id.filter(|&id| id != u64::MAX).map_or_else(|| format!("{members}"), |id| format!("id {id}"));
+            let mut state = engine.make_team(name, members, Channel::default())?;
+            state.channel = parent.child_channel(&state.members, id);
+            Ok(state)
+        };
+        let members = match members {
+            Members::Strided { start, stride, size } => parent.members.strided(start, stride, size),
+            Members::Listed(ranks) => parent.members.listed(ranks),
+        };
+        let state = members
+            .and_then(make)
+            .map_err(|error: Error| error.within(format_args!("a child of {parent}")))?;
+        Ok(Self::new(Arc::clone(&self.inner.owner), state))
+    }
+
+    #[inline(always)]
+    pub(crate) fn state(&self) -> &TeamState {
+        &self.inner.state
+    }
+
+    #[inline(always)]
+    pub(crate) fn shared(&self) -> &Shared {
+        &self.inner.shared
+    }
+
+    pub(crate) fn owner(&self) -> &Owner {
+        &self.inner.owner
+    }
+}
+
+impl<M: Threading> Clone for Team<M> {
+    fn clone(&self) -> Self {
+        Self { inner: Arc::clone(&self.inner), threading: PhantomData }
+    }
+}
+
+impl<M: Threading> std::fmt::Debug for Team<M> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "rank {} of {}", self.rank(), self.state())
+    }
+}

@@ -1,0 +1,447 @@
+//! Starts, advances and ends the tasks of one context.
+//!
+//! The engine is handed its transport, compute and clock, so a test can simulate all three.
+
+mod routes;
+mod task;
+mod team;
+mod watchdog;
+
+use std::collections::VecDeque;
+use std::ptr::NonNull;
+use std::task::Poll;
+use std::time::Duration;
+
+use unisono_algorithms::Position;
+use unisono_core::settings::LogLevel;
+use unisono_core::{
+    Call, Channel, Compute, ContextRank, Envelope, Error, ErrorKind, MAX_TEAM_SIZE, Provider, RankMap,
+    Result, Settings, Signature, Transport,
+};
+
+use crate::arguments::{self, Geometry};
+use crate::directory::Directory;
+use crate::event::Event;
+use crate::executor::{Executor, Outcome, Progress, Whole};
+use crate::log::log;
+use crate::selector;
+use crate::stats::Stats;
+use routes::{Case, Choice};
+pub use task::{Callback, Task};
+use task::{Extra, Stage};
+pub use team::TeamState;
+
+/// Idle boxes beyond this many are freed.
+const SPARE_EXTRAS: usize = 16;
+
+/// The time since some fixed moment.
+pub type Clock = Box<dyn Fn() -> Duration + Send>;
+
+pub struct Engine<T, C> {
+    executor: Executor<T, C>,
+    pub settings: Settings,
+    pub providers: Vec<Box<dyn Provider>>,
+    directory: Directory,
+    clock: Clock,
+    stats: Stats,
+    queue: Vec<NonNull<Task>>,
+    /// Tasks that have ended, and whose callbacks have yet to be called.
+    ended: VecDeque<NonNull<Task>>,
+    #[expect(clippy::vec_box, reason = "tasks take the boxes as they are")]
+    spare: Vec<Box<Extra>>,
+    awaited: Vec<ContextRank>,
+}
+
+impl<T: Transport, C: Compute> Engine<T, C> {
+    pub fn new(transport: T, compute: C, clock: Clock, directory: Directory, settings: Settings) -> Self {
+        Self {
+            executor: Executor::new(transport, compute, directory.size()),
+            settings,
+            providers: Vec::new(),
+            stats: Stats { rank: directory.me, ..Stats::default() },
+            awaited: Vec::with_capacity(directory.size().min(1024) as usize),
+            directory,
+            clock,
+            queue: Vec::with_capacity(SPARE_EXTRAS),
+            ended: VecDeque::new(),
+            spare: Vec::from_iter([Box::default()]),
+        }
+    }
+
+    pub fn transport(&self) -> &T {
+        &self.executor.mailbox.transport
+    }
+
+    pub fn stats(&self) -> Stats {
+        Stats { traffic: self.transport().traffic(), ..self.stats.clone() }
+    }
+
+    pub fn note_declined(&mut self, collective: String, reason: String) {
+        self.stats.decline(collective, reason);
+    }
+
+    pub fn make_team(&self, name: String, members: RankMap, channel: Channel) -> Result<TeamState> {
+        let me = members.position(self.directory.me);
+        let me =
+            me.ok_or_else(|| Error::invalid("this rank is not among the members; only members make a team"))?;
+        // A member that this rank cannot reach is on another node, and so cannot reach this one either.
+        let is_spread =
+            members.iter().any(|member| member != self.directory.me && !self.transport().reaches(member));
+        let fragment_bytes = self.executor.fragment_bytes(members.size());
+        let mut team = TeamState::new(name, members, me, channel, fragment_bytes);
+        if is_spread {
+            team.unreachable =
+                Some(Error::unsupported("the team spans nodes, and no transport connects them"));
+        } else if team.size > MAX_TEAM_SIZE {
+            team.unreachable =
+                Some(Error::unsupported(format_args!("a team has at most {MAX_TEAM_SIZE} ranks")));
+        }
+        Ok(team)
+    }
+
+    /// Ends whatever still runs on the team, and forgets its messages.
+    pub fn close_team(&mut self, team: &TeamState) {
+        // SAFETY: a queued task is kept alive by its owner.
+        while let Some(&task) = self.queue.iter().find(|task| unsafe { task.as_ref() }.team == team.into()) {
+            // SAFETY: as above.
+            unsafe { self.abort(task) };
+        }
+        self.executor.mailbox.flush();
+        if self.executor.mailbox.has_stash() {
+            let channels = team.channels();
+            self.executor.mailbox.discard(|channel| channels.contains(&channel));
+        }
+    }
+
+    /// Checks a call and chooses its route. No byte moves, and the call takes no number yet.
+    ///
+    /// # Safety
+    /// The team, the call and all that it points to stay valid and in place while the task is used.
+    #[inline(always)]
+    pub unsafe fn prepare(&mut self, team: &TeamState, call: &Call<'_>) -> Result<Task> {
+        let geometry =
+            arguments::check(call, team.me, team.size).map_err(|error| self.refuse(team, call, error))?;
+        let case = Case::of(call, &geometry);
+        // SAFETY: the table is borrowed only within the engine's methods, and none of those is running.
+        let recent = unsafe { &*team.routes.as_ptr() }.recent(case);
+        let (choice, extra) = match recent {
+            Some(choice) => (choice, None),
+            None => self
+                .select(team, call, geometry.root, geometry.in_place, case)
+                .map_err(|error| self.refuse(team, call, error))?,
+        };
+        let Geometry { root, reduction, block_bytes, .. } = geometry;
+        let signature = Signature::new(call.kind, root.0 as u16, reduction).on_route(choice.number);
+        let envelope = Envelope { key: Default::default(), signature, bytes: block_bytes as u64 };
+        Ok(Task {
+            team: team.into(),
+            call: NonNull::from(call).cast(),
+            geometry,
+            choice,
+            envelope,
+            whole: Whole::default(),
+            extra,
+        })
+    }
+
+    /// Starts a task, and takes it as far as it goes. A missing message is polled for up to `spins` more
+    /// times. If it is pending, the caller must [enqueue](Engine::enqueue) it.
+    ///
+    /// # Safety
+    /// The task is not running, and the promise made to [`Engine::prepare`] still holds.
+    #[inline(always)]
+    pub unsafe fn start(&mut self, task: &mut Task, spins: u32) -> Poll<Result<()>> {
+        self.number(task)?;
+        let spins = if self.queue.is_empty() { spins } else { 0 };
+        let fragment_bytes = task.team().fragment_bytes;
+        let outcome = match task.split() {
+            Some((work, whole, None)) if Whole::suits(&self.executor, &work, fragment_bytes) => {
+                // SAFETY: the caller's promise.
+                unsafe { whole.advance(&mut self.executor, &work, spins) }
+            }
+            // SAFETY: as above.
+            _ => unsafe { self.launch(task).and_then(|()| self.advance(task, spins)) },
+        };
+        match outcome {
+            Ok(Progress::Finished) if task.extra.is_none() => Poll::Ready(Ok(())),
+            Ok(Progress::Moved | Progress::Stuck) => Poll::Pending,
+            ended => Poll::Ready(self.wind_up(task, ended.map(drop))),
+        }
+    }
+
+    /// Gives a task its number now, and lets it start once the events have happened. If this succeeds,
+    /// the caller must [enqueue](Engine::enqueue) it.
+    pub fn start_after(&mut self, task: &mut Task, events: Vec<Event>) -> Result<()> {
+        self.number(task)?;
+        self.extra(task).stage = Stage::Gated(events);
+        Ok(())
+    }
+
+    /// Lets [`Engine::progress`] advance a task that has started.
+    ///
+    /// # Safety
+    /// The task stays in place, and is reached only through the engine, until it has been
+    /// [collected](Engine::collect), handed out by [`Engine::next_ended`] or [aborted](Engine::abort).
+    pub unsafe fn enqueue(
+        &mut self,
+        mut task: NonNull<Task>,
+        callback: Option<Callback>,
+        completion: Option<Event>,
+    ) {
+        self.queue.push(task);
+        // SAFETY: the caller's promise.
+        let task = unsafe { task.as_mut() };
+        task.team().running.update(|running| running + 1);
+        let extra = self.extra(task);
+        (extra.callback, extra.completion, extra.is_queued) = (callback, completion, true);
+    }
+
+    /// Whether there is nothing to advance or to report.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.queue.is_empty() && self.ended.is_empty() && !self.executor.mailbox.has_notices()
+    }
+
+    pub fn has_queued_tasks(&self) -> bool {
+        !self.queue.is_empty()
+    }
+
+    /// Gives every queued task a turn. True if any moved.
+    pub fn progress(&mut self, spins: u32) -> bool {
+        if self.executor.mailbox.has_notices() {
+            self.executor.mailbox.flush();
+        }
+        let spins = if self.queue.len() == 1 { spins } else { 0 };
+        let (mut moved, mut now, mut kept) = (false, None, 0);
+        for index in 0..self.queue.len() {
+            let mut pointer = self.queue[index];
+            // SAFETY: the owner of a queued task keeps it in place, with its call, and leaves it alone.
+            let (outcome, task) = unsafe { (self.advance(pointer.as_mut(), spins), pointer.as_mut()) };
+            let outcome =
+                outcome.and_then(|progress| self.watch(task, progress, &mut now).map(|()| progress));
+            moved |= !matches!(outcome, Ok(Progress::Stuck));
+            if let Ok(Progress::Moved | Progress::Stuck) = outcome {
+                self.queue[kept] = pointer;
+                kept += 1;
+            } else {
+                self.retire(pointer, task, outcome.map(drop));
+            }
+        }
+        self.queue.truncate(kept);
+        moved
+    }
+
+    /// The outcome of a queued task without a callback, once it has ended.
+    ///
+    /// # Safety
+    /// The task is valid.
+    pub unsafe fn collect(&mut self, mut task: NonNull<Task>) -> Option<Result<()>> {
+        // SAFETY: the caller's promise, and the engine is held.
+        let task = unsafe { task.as_mut() };
+        let outcome = task.extra.as_mut()?.outcome.take()?;
+        self.recycle(task);
+        Some(outcome)
+    }
+
+    /// A task whose callback is due.
+    pub fn next_ended(&mut self) -> Option<(NonNull<Task>, Callback, Result<()>)> {
+        let task = self.ended.pop_front()?;
+        // SAFETY: its owner keeps it in place until the callback has been called.
+        unsafe { Some((task, task.as_ref().extra.as_ref()?.callback?, self.collect(task)?)) }
+    }
+
+    /// Ends a task at once, and with it the team. Its callback is not called. Afterwards nothing touches
+    /// its buffers. If it had ended already, only its outcome is dropped.
+    ///
+    /// # Safety
+    /// The task is valid.
+    pub unsafe fn abort(&mut self, mut pointer: NonNull<Task>) {
+        // SAFETY: the caller's promise, and the engine is held.
+        let task = unsafe { pointer.as_mut() };
+        if task.extra.as_ref().is_some_and(|extra| extra.is_queued) {
+            self.queue.retain(|&queued| queued != pointer);
+            let who = self.directory.describe(task.team(), self.directory.me);
+            let error =
+                Error::new(ErrorKind::Aborted, format_args!("{who} gave up the call before it had finished"));
+            self.retire(pointer, task, Err(error.blaming(task.team().me).into()));
+        }
+        self.ended.retain(|&ended| ended != pointer);
+    }
+
+    #[inline(always)]
+    fn number(&mut self, task: &mut Task) -> Result<()> {
+        let team = task.team();
+        if team.failure.get().is_some() {
+            return Err(watchdog::failed_before(team, task.call()));
+        }
+        (task.envelope.key, task.whole) = (team.next_key(task.call().tag), Whole::default());
+        self.executor.mailbox.transport.announce(&task.envelope);
+        let row = &mut self.stats.routes[task.choice.row as usize];
+        (row.calls, row.bytes) = (row.calls + 1, row.bytes.wrapping_add(task.envelope.bytes));
+        Ok(())
+    }
+
+    /// Sets a numbered task up to advance.
+    ///
+    /// # Safety
+    /// Its call is valid.
+    #[inline(never)]
+    unsafe fn launch(&mut self, task: &mut Task) -> Outcome<()> {
+        let (team, call, choice, envelope) = (task.team(), task.call(), task.choice, task.envelope);
+        self.extra(task);
+        let stage = match task.split() {
+            Some((work, whole, _))
+                if !whole.is_outgrown && Whole::suits(&self.executor, &work, team.fragment_bytes) =>
+            {
+                Stage::Whole
+            }
+            Some((work, whole, extra)) => {
+                // SAFETY: the caller's promise.
+                unsafe {
+                    extra.expect("it was just made").pipeline.start(&work, team.fragment_bytes, *whole)
+                };
+                Stage::Pipeline
+            }
+            None => {
+                let (provider, route) = (
+                    &mut self.providers[usize::from(choice.provider)],
+                    &self.stats.routes[choice.row as usize].route,
+                );
+                // SAFETY: the call outlives the task, which drops the provider's when it ends.
+                Stage::Native(unsafe { provider.start(route, call, &team.members, team.me, &envelope) }?)
+            }
+        };
+        self.extra(task).stage = stage;
+        Ok(())
+    }
+
+    /// # Safety
+    /// The task has been launched or gated, and its call is valid.
+    #[inline(never)]
+    unsafe fn advance(&mut self, task: &mut Task, spins: u32) -> Outcome<Progress> {
+        if let Some(failure) = task.team().failure.get() {
+            return Err(Box::new(crate::executor::Fault::Reported(failure.clone())));
+        }
+        let must_launch = task.whole.is_outgrown;
+        let must_launch = match &mut self.extra(task).stage {
+            Stage::Native(native) => {
+                return Ok(if native.poll()?.is_ready() { Progress::Finished } else { Progress::Stuck });
+            }
+            Stage::Gated(events) => match Event::all(events) {
+                Poll::Ready(outcome) => outcome
+                    .map(|()| true)
+                    .map_err(|error| error.within("a task that it waited for failed"))?,
+                Poll::Pending => return Ok(Progress::Stuck),
+            },
+            Stage::Whole => must_launch,
+            Stage::Pipeline => false,
+        };
+        // SAFETY: the caller's promise.
+        unsafe {
+            if must_launch {
+                self.launch(task)?;
+                return self.advance(task, spins);
+            }
+            match task.split().expect("only a provider's route has no schedule") {
+                (work, _, Some(Extra { stage: Stage::Pipeline, pipeline, .. })) => {
+                    pipeline.advance(&mut self.executor, &work)
+                }
+                (work, whole, _) => whole.advance(&mut self.executor, &work, spins),
+            }
+        }
+    }
+
+    /// Ends a task that was queued.
+    fn retire(&mut self, pointer: NonNull<Task>, task: &mut Task, outcome: Outcome<()>) {
+        let outcome = self.conclude(task, outcome);
+        task.team().running.update(|running| running - 1);
+        let extra = self.extra(task);
+        if let Some(completion) = extra.completion.take() {
+            completion.settle(outcome.clone());
+        }
+        (extra.outcome, extra.is_queued) = (Some(outcome), false);
+        if extra.callback.is_some() {
+            self.ended.push_back(pointer);
+        }
+    }
+
+    /// Ends a task that never entered the queue.
+    #[inline(never)]
+    fn wind_up(&mut self, task: &mut Task, outcome: Outcome<()>) -> Result<()> {
+        let outcome = self.conclude(task, outcome);
+        self.recycle(task);
+        outcome
+    }
+
+    fn conclude(&mut self, task: &mut Task, outcome: Outcome<()>) -> Result<()> {
+        if let Some(extra) = &mut task.extra {
+            if outcome.is_err() {
+                extra.pipeline.abandon(&mut self.executor);
+            }
+            (extra.stage, extra.watch) = Default::default();
+        }
+        outcome.map_err(|fault| self.fail(task, *fault))
+    }
+
+    #[inline]
+    fn extra<'a>(&mut self, task: &'a mut Task) -> &'a mut Extra {
+        task.extra.get_or_insert_with(|| self.spare.pop().unwrap_or_default())
+    }
+
+    fn recycle(&mut self, task: &mut Task) {
+        if let Some(extra) = task.extra.take_if(|extra| extra.own_program.is_none())
+            && self.spare.len() < SPARE_EXTRAS
+        {
+            self.spare.push(extra);
+        }
+    }
+
+    #[cold]
+    fn select(
+        &mut self,
+        team: &TeamState,
+        call: &Call<'_>,
+        root: unisono_core::TeamRank,
+        in_place: bool,
+        case: Case,
+    ) -> Result<(Choice, Option<Box<Extra>>)> {
+        team.unreachable.clone().map_or(Ok(()), Err)?;
+        let (kind, mut routes) = (call.kind, team.routes.borrow_mut());
+        let route = match routes.route(case) {
+            Some(known) => known,
+            None => {
+                let single_pass = kind.reduces() && (case.rounds_once() || self.settings.reproducible);
+                let link = self.transport().capabilities().link;
+                let query = selector::query(
+                    kind,
+                    team.size,
+                    case.size_class(),
+                    [case.is_ordered(), single_pass],
+                    link,
+                );
+                let forced = routes.forced.as_ref().map_or(self.settings.route_for(kind), Option::as_deref);
+                let route = selector::choose(&self.providers, &query, forced.filter(|_| !call.any_route))?;
+                let (name, bytes) = (route.name(), query.bytes);
+                log(
+                    &self.settings,
+                    LogLevel::Info,
+                    format_args!("{kind} from {bytes} bytes on {team} takes route {name}"),
+                );
+                (route, self.stats.row(kind, &name) as u32)
+            }
+        };
+        let position = Position { kind, me: team.me, size: team.size, root, in_place };
+        let (choice, own_program) = routes.adopt(case, route, position, &team.members);
+        Ok((choice, own_program.is_some().then(|| Box::new(Extra { own_program, ..Extra::default() }))))
+    }
+
+    #[cold]
+    fn refuse(&mut self, team: &TeamState, call: &Call<'_>, error: Error) -> Error {
+        // What all members decline alike comes first, so that none of them goes on alone.
+        let error = team.unreachable.clone().unwrap_or(error);
+        if error.kind() == ErrorKind::Unsupported {
+            self.stats.decline(call.kind.to_string(), error.to_string());
+        }
+        error.within(format_args!("{} on {team}, rank {}", call.kind, team.me))
+    }
+}

@@ -1,0 +1,141 @@
+//! A team's route table, and its cache of schedules. Both fill as calls need them.
+
+use std::collections::HashMap;
+use std::ptr::NonNull;
+
+use unisono_algorithms::{Algorithm, Position};
+use unisono_core::{Call, Kind, Operator, RankMap, TeamRank};
+
+use crate::arguments::Geometry;
+use crate::executor::Program;
+use crate::selector;
+
+const RECENT: usize = 32;
+/// A large team that uses every root would otherwise keep schedules in the square of its size.
+const CACHED_WEIGHT: usize = 1 << 17;
+
+/// All that a call's route and schedule depend on, in one word.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Case(u64);
+
+impl Case {
+    /// No call has this kind.
+    const NONE: Self = Self(u64::MAX);
+
+    #[inline(always)]
+    pub fn of(call: &Call<'_>, geometry: &Geometry) -> Self {
+        let ordered =
+            call.kind.reduces() && matches!(call.operator, Operator::User(op) if !op.is_commutative());
+        let rounds_once = geometry.reduction.is_some_and(|(scalar, _)| scalar.is_half()) || geometry.narrows;
+        let flags = [ordered, rounds_once, geometry.in_place, call.any_route];
+        let flags = flags.into_iter().rev().fold(0, |bits, flag| bits << 1 | u64::from(flag));
+        let size_class = selector::size_class(call.kind, geometry.block_bytes as u64);
+        Self(call.kind as u64 | u64::from(size_class) << 8 | flags << 16 | u64::from(geometry.root.0) << 32)
+    }
+
+    pub fn size_class(self) -> u32 {
+        (self.0 >> 8) as u8 as u32
+    }
+
+    pub fn is_ordered(self) -> bool {
+        self.0 & 1 << 16 != 0
+    }
+
+    pub fn rounds_once(self) -> bool {
+        self.0 & 1 << 17 != 0
+    }
+
+    /// The same call at another root, or not in place, takes the same route.
+    fn route_part(self) -> Self {
+        Self(self.0 & !(1 << 18) & u64::from(u32::MAX))
+    }
+
+    #[inline(always)]
+    fn slot(self) -> usize {
+        (self.0.wrapping_add(self.0 >> 6).wrapping_add(self.0 >> 18).wrapping_add(self.0 >> 32)) as usize
+            % RECENT
+    }
+}
+
+/// A route, ready for a call.
+#[derive(Clone, Copy)]
+pub struct Choice {
+    /// Absent for a provider's route.
+    pub program: Option<NonNull<Program>>,
+    pub number: u16,
+    /// Its row in the statistics, which also holds its name.
+    pub row: u32,
+    pub provider: u16,
+}
+
+pub struct Routes {
+    /// The table that the hot path reads.
+    recent: [(Case, Choice); RECENT],
+    chosen: HashMap<Case, (selector::Route, u32)>,
+    /// Never evicted, because prepared calls point into them.
+    programs: HashMap<(Algorithm, Kind, TeamRank, bool), Box<Program>>,
+    weight: usize,
+    /// Overrides the setting: `Some(None)` leaves the choice to the selector.
+    pub forced: Option<Option<String>>,
+}
+
+impl Routes {
+    const EMPTY: (Case, Choice) = (Case::NONE, Choice { program: None, number: 0, row: 0, provider: 0 });
+
+    pub fn new() -> Self {
+        let (chosen, programs) = Default::default();
+        Self { recent: [Self::EMPTY; RECENT], chosen, programs, weight: 0, forced: None }
+    }
+
+    #[inline(always)]
+    pub fn recent(&self, case: Case) -> Option<Choice> {
+        let (known, choice) = self.recent[case.slot()];
+        (known == case).then_some(choice)
+    }
+
+    pub fn force(&mut self, route: Option<String>) {
+        self.forced = Some(route);
+        self.recent.fill(Self::EMPTY);
+        self.chosen.clear();
+    }
+
+    pub fn route(&self, case: Case) -> Option<(selector::Route, u32)> {
+        self.chosen.get(&case.route_part()).cloned()
+    }
+
+    /// Records a route and finds its schedule. One that the cache has no room for is also returned, and
+    /// the choice then points into that.
+    pub fn adopt(
+        &mut self,
+        case: Case,
+        (route, row): (selector::Route, u32),
+        position: Position,
+        members: &RankMap,
+    ) -> (Choice, Option<Box<Program>>) {
+        let mut choice = Choice { program: None, number: route.number(), row, provider: 0 };
+        let mut uncached = None;
+        match route {
+            selector::Route::Native { provider, .. } => choice.provider = provider as u16,
+            selector::Route::Schedule(algorithm) => {
+                let key = (algorithm, position.kind, position.root, position.in_place);
+                let build = || {
+                    Box::new(Program::new(algorithm.schedule(position).map_peers(|rank| members.get(rank))))
+                };
+                let program = match self.weight < CACHED_WEIGHT || self.programs.contains_key(&key) {
+                    true => self.programs.entry(key).or_insert_with(|| {
+                        let program = build();
+                        self.weight += program.weight();
+                        program
+                    }),
+                    false => uncached.insert(build()),
+                };
+                choice.program = Some(NonNull::from(&**program));
+            }
+        }
+        self.chosen.insert(case.route_part(), (route, row));
+        if uncached.is_none() {
+            self.recent[case.slot()] = (case, choice);
+        }
+        (choice, uncached)
+    }
+}

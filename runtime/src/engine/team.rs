@@ -1,0 +1,107 @@
+//! What the engine knows of a team. Making one takes no communication and no shared memory.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::HashMap;
+use std::fmt;
+
+use unisono_core::{Channel, Error, Key, Part, RankMap, TeamRank};
+
+use super::routes::Routes;
+
+/// Teams that are rebuilt after a failure will count up from this.
+const FIRST_EPOCH: u16 = 0;
+
+/// The cells are touched only while the engine is held.
+pub struct TeamState {
+    pub name: String,
+    pub members: RankMap,
+    pub me: TeamRank,
+    pub size: u32,
+    pub channel: Channel,
+    /// Why all members decline every call, if they do.
+    pub unreachable: Option<Error>,
+    pub fragment_bytes: usize,
+    pub routes: RefCell<Routes>,
+    /// The first error of any call. The members' streams cannot be trusted after it.
+    pub failure: OnceCell<Error>,
+    /// Calls that have started and not ended.
+    pub running: Cell<usize>,
+    sequence: Cell<u32>,
+    tagged: RefCell<HashMap<u32, u32>>,
+    /// How often each child has been made, by the digest of its id and members.
+    generations: RefCell<HashMap<Channel, u64>>,
+}
+
+impl TeamState {
+    pub fn new(
+        name: String,
+        members: RankMap,
+        me: TeamRank,
+        channel: Channel,
+        fragment_bytes: usize,
+    ) -> Self {
+        Self {
+            name,
+            size: members.size(),
+            members,
+            me,
+            channel,
+            unreachable: None,
+            fragment_bytes,
+            routes: RefCell::new(Routes::new()),
+            failure: OnceCell::new(),
+            running: Cell::new(0),
+            sequence: Cell::new(0),
+            tagged: RefCell::default(),
+            generations: RefCell::default(),
+        }
+    }
+
+    /// The channel of a new child. All its members arrive at the same one without talking.
+    pub fn child_channel(&self, members: &RankMap, id: Option<u64>) -> Channel {
+        let lineage = self.channel.derive(id.is_some().into()).derive(id.unwrap_or(0));
+        let identity = members.digest(lineage);
+        let mut generations = self.generations.borrow_mut();
+        let generation = generations.entry(identity).or_default();
+        *generation += 1;
+        identity.derive(*generation).derive(FIRST_EPOCH.into())
+    }
+
+    /// Numbers a call.
+    #[inline(always)]
+    pub fn next_key(&self, tag: Option<u32>) -> Key {
+        let (channel, sequence) = match tag {
+            None => (self.channel, self.sequence.replace(self.sequence.get().wrapping_add(1))),
+            Some(tag) => (self.tag_channel(tag), self.next_tagged(tag)),
+        };
+        Key { channel, sequence, part: Part::default() }
+    }
+
+    #[inline(never)]
+    fn next_tagged(&self, tag: u32) -> u32 {
+        let mut tagged = self.tagged.borrow_mut();
+        let next = tagged.entry(tag).or_default();
+        std::mem::replace(next, next.wrapping_add(1))
+    }
+
+    fn tag_channel(&self, tag: u32) -> Channel {
+        // Children start from 0 or 1.
+        self.channel.derive(2).derive(tag.into())
+    }
+
+    /// Every channel that this team has used.
+    pub fn channels(&self) -> std::collections::HashSet<Channel> {
+        self.tagged.borrow().keys().map(|&tag| self.tag_channel(tag)).chain([self.channel]).collect()
+    }
+
+    /// What a member's report of the team's failure is matched by.
+    pub fn failure_key(&self) -> Key {
+        Key { channel: self.channel, sequence: 0, part: Part::FAILURE }
+    }
+}
+
+impl fmt::Display for TeamState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "team {:?} ({} rank{})", self.name, self.size, if self.size == 1 { "" } else { "s" })
+    }
+}

@@ -1,0 +1,222 @@
+//! Looks after tasks that are stuck, and turns faults into errors that every member hears of.
+
+use std::time::Duration;
+
+use unisono_core::settings::LogLevel;
+use unisono_core::{Call, Compute, ContextRank, Envelope, Error, ErrorKind, Part, PeerState, Transport};
+
+use super::task::{Extra, Stage, Task};
+use super::{Engine, TeamState};
+use crate::executor::{Fault, Outcome, Progress};
+use crate::log::log;
+use crate::selector;
+
+/// A wait this long is no longer the ordinary lag between ranks, so early messages are moved aside.
+const PATIENCE: Duration = Duration::from_micros(30);
+/// How often a stuck task asks after its members. It takes a system call for each.
+const INSPECTION: Duration = Duration::from_millis(25);
+/// The most ranks that one message names.
+const MOST_NAMED: usize = 8;
+
+impl<T: Transport, C: Compute> Engine<T, C> {
+    /// Notes how a task's turn went. `now` is read at most once for all tasks.
+    pub(super) fn watch(
+        &mut self,
+        task: &mut Task,
+        progress: Progress,
+        now: &mut Option<Duration>,
+    ) -> Outcome<()> {
+        let Some(Extra { watch, stage, .. }) = task.extra.as_deref_mut() else { return Ok(()) };
+        if progress != Progress::Stuck || matches!(stage, Stage::Gated(_)) || self.executor.compute.is_busy()
+        {
+            watch.stuck_since = None;
+            return Ok(());
+        }
+        let now = *now.get_or_insert_with(&self.clock);
+        let first_wait = *watch.first_wait.get_or_insert(now);
+        let stuck = now - *watch.stuck_since.get_or_insert(now);
+        let must_inspect = now - watch.inspected.max(first_wait) >= INSPECTION;
+        let must_warn = must_inspect && stuck >= self.settings.stall_warning && !watch.has_warned;
+        if must_inspect {
+            (watch.inspected, watch.has_warned) = (now, watch.has_warned || must_warn);
+            self.inspect(task)?;
+        } else if stuck >= PATIENCE {
+            self.await_peers(task)?;
+        }
+        if must_warn {
+            let message =
+                format!("{} has waited {:.0?} for {}", task.place(), stuck, self.describe_awaited(task));
+            log(&self.settings, LogLevel::Warn, message);
+        }
+        match task.call().timeout.or(self.settings.timeout) {
+            Some(timeout) if now - first_wait >= timeout => {
+                self.await_peers(task)?;
+                let message =
+                    format!("timed out after {timeout:?} waiting for {}", self.describe_awaited(task));
+                let error = Error::new(ErrorKind::TimedOut, message);
+                Err(self
+                    .awaited
+                    .first()
+                    .map_or(error.clone(), |&peer| blame(task.team(), peer, error))
+                    .into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Fills `self.awaited`.
+    fn await_peers(&mut self, task: &mut Task) -> Outcome<()> {
+        let Self { executor, awaited, .. } = self;
+        awaited.clear();
+        match task.split() {
+            Some((work, _, Some(Extra { stage: Stage::Pipeline, pipeline, .. }))) => {
+                pipeline.await_peers(executor, &work, awaited)?
+            }
+            Some((work, whole, _)) => whole.await_peers(executor, &work, awaited)?,
+            None => {}
+        }
+        awaited.sort_unstable();
+        awaited.dedup();
+        Ok(())
+    }
+
+    /// Fails if the task can never finish.
+    fn inspect(&mut self, task: &mut Task) -> Outcome<()> {
+        let (team, me) = (task.team(), self.directory.me);
+        // A peer may send its last message and leave, so its state is read before its messages are.
+        let gone: Vec<_> = (team.members.iter().filter(|&peer| peer != me))
+            .map(|peer| (peer, self.executor.mailbox.transport.inspect(peer)))
+            .filter(|(_, state)| !matches!(state, PeerState::Alive(_)))
+            .collect();
+        self.await_peers(task)?;
+        if self.awaited.is_empty() && task.choice.program.is_some() {
+            return Ok(());
+        }
+        for peer in self.awaited.clone() {
+            self.hear_from(task, peer)?;
+        }
+        let dead = gone.iter().find(|(_, state)| *state == PeerState::Dead);
+        match dead.or_else(|| gone.iter().find(|(peer, _)| self.awaited.contains(peer))) {
+            Some(&(peer, state)) => Err(self.lost(team, peer, state).into()),
+            None => Ok(()),
+        }
+    }
+
+    /// Fails if an awaited peer has reported a failure, or is in another call under the same number.
+    fn hear_from(&mut self, task: &Task, peer: ContextRank) -> Outcome<()> {
+        let (mailbox, ours) = (&mut self.executor.mailbox, task.envelope);
+        if let Some(report) = mailbox.find(peer, &task.team().failure_key(), 0)? {
+            // SAFETY: the message stays where it is until the mailbox is used again.
+            return Err(Box::new(Fault::Reported(Error::from_bytes(unsafe { &*report.payload }))));
+        }
+        let announced = match mailbox.transport.inspect(peer) {
+            PeerState::Alive(call) => call,
+            PeerState::Left | PeerState::Dead => None,
+        };
+        let disagrees = |theirs: &Envelope| {
+            (theirs.key.channel, theirs.key.sequence) == (ours.key.channel, ours.key.sequence)
+                && theirs.key.part != Part::FAILURE
+                && (theirs.signature != ours.signature
+                    || theirs.bytes != ours.bytes && !task.call().kind.is_uneven())
+        };
+        match mailbox.unclaimed(peer).chain(announced).find(disagrees) {
+            Some(theirs) => Err(Box::new(Fault::Mismatch { peer, theirs, ours })),
+            None => Ok(()),
+        }
+    }
+
+    /// Makes the error that a task ends with. The team's first is also sent to the other members.
+    #[cold]
+    pub(super) fn fail(&mut self, task: &Task, fault: Fault) -> Error {
+        let team = task.team();
+        let is_hearsay = matches!(fault, Fault::Reported(_));
+        let cause = match fault {
+            Fault::Reported(cause) => cause,
+            Fault::Local(error) => error.within(task.place()),
+            Fault::Mismatch { peer, theirs, ours } => {
+                self.mismatch(team, peer, theirs, ours).within(task.place())
+            }
+            Fault::Unreadable(peer, error) => {
+                let error = error.within(self.directory.describe(team, peer));
+                self.unless_lost(team, peer, error).within(task.place())
+            }
+            Fault::Revoked(peer) => {
+                let message = format!(
+                    "{} gave up the call before it had finished",
+                    self.directory.describe(team, peer)
+                );
+                self.unless_lost(team, peer, Error::new(ErrorKind::Aborted, message)).within(task.place())
+            }
+        };
+        if team.failure.set(cause.clone()).is_ok() {
+            let (envelope, report) =
+                (Envelope { key: team.failure_key(), ..task.envelope }, cause.to_bytes());
+            for peer in team.members.iter().filter(|&peer| peer != self.directory.me) {
+                self.executor.mailbox.notify(peer, envelope, report.clone());
+            }
+        }
+        if is_hearsay { cause.within(format_args!("{}: the team has failed", task.place())) } else { cause }
+    }
+
+    fn unless_lost(&mut self, team: &TeamState, peer: ContextRank, error: Error) -> Error {
+        match self.executor.mailbox.transport.inspect(peer) {
+            PeerState::Dead => self.lost(team, peer, PeerState::Dead),
+            _ => blame(team, peer, error),
+        }
+    }
+
+    fn lost(&self, team: &TeamState, peer: ContextRank, state: PeerState) -> Error {
+        let fate = if state == PeerState::Dead { "has died" } else { "has left without making this call" };
+        let message = format!("{} {fate}", self.directory.describe(team, peer));
+        blame(team, peer, Error::new(ErrorKind::PeerLost, message))
+    }
+
+    fn mismatch(&self, team: &TeamState, peer: ContextRank, theirs: Envelope, ours: Envelope) -> Error {
+        let mut calls = [theirs, ours].map(|call| call.to_string());
+        if calls[0] == calls[1] {
+            for (text, call) in calls.iter_mut().zip([theirs, ours]) {
+                *text += &format!(" on route {}", selector::name_of(call.signature.route()));
+            }
+        }
+        let hint = if calls[0] == calls[1] { ", with elements of another size" } else { "" };
+        let (them, [theirs, ours]) = (self.directory.describe(team, peer), calls);
+        let message = format!("{them} called {theirs}, but rank {} called {ours}{hint}", team.me);
+        blame(team, peer, Error::new(ErrorKind::Mismatch, message))
+    }
+
+    /// Names the ranks in `self.awaited`, and what each called last.
+    fn describe_awaited(&mut self, task: &Task) -> String {
+        let describe = |&peer: &ContextRank| {
+            let doing = match self.executor.mailbox.transport.inspect(peer) {
+                PeerState::Alive(Some(call)) => {
+                    let elsewhere = if call.key.channel == task.envelope.key.channel {
+                        ""
+                    } else {
+                        " on another team or tag"
+                    };
+                    format!("whose last call was #{}{elsewhere}, {call}", u64::from(call.key.sequence) + 1)
+                }
+                PeerState::Alive(None) => "which has called no collective".to_owned(),
+                PeerState::Left | PeerState::Dead => "which is gone".to_owned(),
+            };
+            format!("{}, {doing}", self.directory.describe(task.team(), peer))
+        };
+        let mut parts: Vec<_> = self.awaited.iter().take(MOST_NAMED).map(describe).collect();
+        match self.awaited.len() {
+            0 => parts.push("its peers".to_owned()),
+            count if count > MOST_NAMED => parts.push(format!("and {} more", count - MOST_NAMED)),
+            _ => {}
+        }
+        parts.join("; ")
+    }
+}
+
+#[cold]
+pub fn failed_before(team: &TeamState, call: &Call<'_>) -> Error {
+    let cause = team.failure.get().expect("the team has failed").clone();
+    cause.within(format_args!("{} on {team}: the team has failed", call.kind))
+}
+
+fn blame(team: &TeamState, peer: ContextRank, error: Error) -> Error {
+    team.members.position(peer).into_iter().fold(error, Error::blaming)
+}

@@ -1,0 +1,207 @@
+//! Finds a fragment of a block, and packs or converts it where it does not lie as it travels.
+
+use unisono_algorithms::{Block, Buffer};
+use unisono_core::{Data, Result, Scalar};
+use unisono_reduce::{Spare, converter};
+
+use super::Work;
+use crate::arguments;
+
+const LINE: usize = 64;
+
+/// A block, in bytes as they travel.
+#[derive(Clone, Copy, Default)]
+struct Extent {
+    offset: isize,
+    len: usize,
+}
+
+/// One fragment of one block.
+#[derive(Clone, Copy)]
+pub struct Span {
+    buffer: Buffer,
+    offset: isize,
+    pub len: usize,
+    /// Where it lies, unless it must be packed or converted.
+    pub address: Option<*mut u8>,
+}
+
+/// The blocks of one call. Its memory is kept for the next.
+#[derive(Default)]
+pub struct Buffers {
+    /// By [`Buffer`]. A scratch block's offset is that of its first fragment.
+    extents: [Vec<Extent>; 3],
+    /// The base of each buffer that lies as it travels.
+    direct: [Option<*mut u8>; 3],
+    scratch: Spare,
+    /// Bytes between the copies of scratch memory, of which each fragment in flight has one.
+    scratch_stride: usize,
+    window: usize,
+    pub fragment_bytes: usize,
+    pub fragments: usize,
+}
+
+impl Buffers {
+    pub fn lay_out(&mut self, work: &Work<'_>, fragment_bytes: usize, window: usize) {
+        let (geometry, kind, schedule) = (work.geometry, work.call.kind, &work.program.schedule);
+        let (element, bytes) = (geometry.element, geometry.block_bytes);
+        self.fragment_bytes = (fragment_bytes - fragment_bytes % element).max(element);
+        self.window = window;
+
+        let granule = if LINE.is_multiple_of(element) { LINE } else { element };
+        let piece_bytes = bytes.div_ceil(schedule.pieces as usize).next_multiple_of(granule);
+        let piece = |index: u32| {
+            let start = (index as usize * piece_bytes).min(bytes);
+            Extent { offset: start as isize, len: piece_bytes.min(bytes - start) }
+        };
+        for (side, wide) in [kind.has_wide_source(), kind.has_wide_destination()].into_iter().enumerate() {
+            let (data, extents) = (data(work, side), &mut self.extents[side]);
+            extents.clear();
+            if !geometry.uses[side] {
+                continue;
+            }
+            let conversion = conversion(work, data);
+            self.direct[side] = (data.datatype.is_contiguous() && conversion.is_none()).then_some(data.base);
+            let size = data.datatype.size();
+            let unit =
+                conversion.map_or(size, |(native, working)| size / native.size() * working.size()) as isize;
+            let extent = |(first, count): (isize, isize)| match count {
+                0 => Extent::default(),
+                _ => Extent { offset: first * unit, len: (count * unit) as usize },
+            };
+            match schedule.pieces {
+                1 => extents
+                    .extend(arguments::blocks(data.shape, if wide { work.ranks } else { 1 }).map(extent)),
+                pieces => extents.extend((0..pieces).map(piece)),
+            }
+        }
+
+        let [source, destination, scratch] = &mut self.extents;
+        let wide = if kind.has_wide_source() { &*source } else { &*destination };
+        self.scratch_stride = 0;
+        scratch.clear();
+        scratch.extend(schedule.scratch.iter().map(|&like| {
+            let len = match schedule.pieces {
+                1 if kind.is_uneven() => wide[like as usize].len,
+                1 => bytes,
+                _ => piece(like).len,
+            };
+            let offset = self.scratch_stride as isize;
+            self.scratch_stride += len.min(self.fragment_bytes).next_multiple_of(LINE);
+            Extent { offset, len }
+        }));
+        let longest = self.extents.iter().flatten().map(|extent| extent.len).max().unwrap_or(0);
+        self.fragments = longest.div_ceil(self.fragment_bytes).max(1);
+        self.direct[2] = Some(self.scratch.reserve(self.scratch_stride * window.min(self.fragments)));
+    }
+
+    /// Bytes in all fragments of the block.
+    pub fn len(&self, block: &Block) -> usize {
+        self.extents[block.buffer as usize][block.index as usize].len
+    }
+
+    /// All fragments of one of the caller's blocks, if it lies as it travels.
+    pub fn whole(&self, block: &Block) -> Option<*mut [u8]> {
+        let Extent { offset, len } = self.extents[block.buffer as usize][block.index as usize];
+        let base = self.direct[block.buffer as usize]?;
+        Some(std::ptr::slice_from_raw_parts_mut(base.wrapping_offset(offset), len))
+    }
+
+    /// Whether a message of these blocks has that fragment. Even an empty one has the first.
+    pub fn has_fragment(&self, blocks: &[Block], fragment: usize) -> bool {
+        fragment == 0 || blocks.iter().any(|block| self.len(block) > fragment * self.fragment_bytes)
+    }
+
+    #[inline]
+    pub fn span(&self, block: &Block, fragment: usize) -> Span {
+        let Extent { offset, len } = self.extents[block.buffer as usize][block.index as usize];
+        let done = (fragment * self.fragment_bytes).min(len);
+        let skipped =
+            if block.buffer == Buffer::Scratch { fragment % self.window * self.scratch_stride } else { done };
+        let offset = offset + skipped as isize;
+        let address = self.direct[block.buffer as usize].map(|base| base.wrapping_offset(offset));
+        Span { buffer: block.buffer, offset, len: self.fragment_bytes.min(len - done), address }
+    }
+}
+
+impl Span {
+    /// Copies the fragment out, as it travels.
+    ///
+    /// # Safety
+    /// The call's buffers are valid, and `into` has room for the fragment.
+    pub unsafe fn load(&self, work: &Work<'_>, into: *mut u8, spare: &mut Spare) -> Result<()> {
+        // SAFETY: the span lies within a checked buffer, and `spare` holds as many native scalars.
+        unsafe {
+            match self.transfer(work) {
+                Transfer::Nothing => {}
+                Transfer::Copy(address) => address.copy_to_nonoverlapping(into, self.len),
+                Transfer::Pack(data) => data.datatype.pack(data.base, self.offset, into, self.len)?,
+                Transfer::Convert { data, native, working, offset, count } => {
+                    let mut from = data.base.wrapping_offset(offset);
+                    if !data.datatype.is_contiguous() {
+                        from = spare.reserve(count * native.size());
+                        data.datatype.pack(data.base, offset, from, count * native.size())?;
+                    }
+                    converter(native, working).expect("the types were checked")(from, into, count);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The reverse of [`Span::load`].
+    ///
+    /// # Safety
+    /// The call's buffers are valid, and `from` holds the fragment.
+    pub unsafe fn store(&self, work: &Work<'_>, from: *const u8, spare: &mut Spare) -> Result<()> {
+        // SAFETY: as for `load`.
+        unsafe {
+            match self.transfer(work) {
+                Transfer::Nothing => {}
+                Transfer::Copy(address) => address.copy_from_nonoverlapping(from, self.len),
+                Transfer::Pack(data) => data.datatype.unpack(data.base, self.offset, from, self.len)?,
+                Transfer::Convert { data, native, working, offset, count } => {
+                    let convert = converter(working, native).expect("the types were checked");
+                    if data.datatype.is_contiguous() {
+                        convert(from, data.base.wrapping_offset(offset), count);
+                    } else {
+                        let converted = spare.reserve(count * native.size());
+                        convert(from, converted, count);
+                        data.datatype.unpack(data.base, offset, converted, count * native.size())?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn transfer<'a>(&self, work: &Work<'a>) -> Transfer<'a> {
+        if self.len == 0 {
+            return Transfer::Nothing;
+        }
+        if let Some(address) = self.address {
+            return Transfer::Copy(address);
+        }
+        let data = data(work, self.buffer as usize);
+        let Some((native, working)) = conversion(work, data) else { return Transfer::Pack(data) };
+        let offset = self.offset / working.size() as isize * native.size() as isize;
+        Transfer::Convert { data, native, working, offset, count: self.len / working.size() }
+    }
+}
+
+enum Transfer<'a> {
+    Nothing,
+    Copy(*mut u8),
+    Pack(&'a Data<'a>),
+    Convert { data: &'a Data<'a>, native: Scalar, working: Scalar, offset: isize, count: usize },
+}
+
+fn data<'a>(work: &Work<'a>, side: usize) -> &'a Data<'a> {
+    [&work.call.source, &work.call.destination][side]
+}
+
+/// The buffer's own scalar and the one that travels, if they differ.
+fn conversion(work: &Work<'_>, data: &Data<'_>) -> Option<(Scalar, Scalar)> {
+    let (working, _) = work.geometry.reduction?;
+    data.datatype.scalar().filter(|&native| native != working).map(|native| (native, working))
+}

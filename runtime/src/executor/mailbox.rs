@@ -1,0 +1,220 @@
+//! Matches messages to the steps that want them, whatever order they come in.
+//!
+//! A peer is polled only for a message that is wanted now, so a rank that runs ahead is held back by
+//! its full ring and not by our memory. What comes early is parked where it lies. It is copied to the
+//! stash only when it may be in the way of something that is wanted.
+
+use std::collections::{HashMap, VecDeque};
+use std::mem::MaybeUninit;
+use std::ptr;
+
+use unisono_core::{Arrival, Channel, ContextRank, Envelope, Form, Key, Result, Transport};
+
+/// Parked messages are searched one by one.
+const MOST_PARKED: usize = 48;
+/// Notices are rare, and few fit in a failing team's rings.
+const MOST_NOTICES: usize = 1 << 16;
+
+#[derive(Default)]
+struct Inbox {
+    /// The oldest piece that the transport holds for us. In the common case it is the only one.
+    front: Option<Arrival>,
+    /// The pieces after it. One that has been used waits here as `None`, since release is in order.
+    behind: VecDeque<Option<Arrival>>,
+    stashed: usize,
+}
+
+struct Stashed {
+    envelope: Envelope,
+    form: Form,
+    payload: Vec<MaybeUninit<u8>>,
+}
+
+impl Stashed {
+    fn as_arrival(&self) -> Arrival {
+        let payload = ptr::slice_from_raw_parts(self.payload.as_ptr().cast(), self.payload.len());
+        Arrival { envelope: self.envelope, form: self.form, payload }
+    }
+}
+
+struct Notice {
+    to: ContextRank,
+    envelope: Envelope,
+    payload: Vec<u8>,
+}
+
+pub struct Mailbox<T> {
+    pub transport: T,
+    inboxes: Box<[Inbox]>,
+    stash: HashMap<(ContextRank, Key), Stashed>,
+    /// Short messages of our own that found no room, and for which no task waits.
+    notices: VecDeque<Notice>,
+}
+
+impl<T: Transport> Mailbox<T> {
+    pub fn new(transport: T, ranks: u32) -> Self {
+        let inboxes = (0..ranks).map(|_| Inbox::default()).collect();
+        Self { transport, inboxes, stash: HashMap::new(), notices: VecDeque::new() }
+    }
+
+    /// The whole message, if it has come within `spins` more polls. It stays where it is until it is
+    /// consumed, or until the same peer is searched for another.
+    #[inline(always)]
+    pub fn find(&mut self, from: ContextRank, key: &Key, mut spins: u32) -> Result<Option<Arrival>> {
+        let inbox = &mut self.inboxes[from.index()];
+        if inbox.front.is_none() && inbox.stashed == 0 {
+            let arrival = loop {
+                match self.transport.receive(from)? {
+                    Some(arrival) => break arrival,
+                    None if spins == 0 => return Ok(None),
+                    None => spins -= 1,
+                }
+                std::hint::spin_loop();
+            };
+            if arrival.envelope.key == *key && arrival.form != Form::More {
+                inbox.front = Some(arrival);
+                return Ok(Some(arrival));
+            }
+            self.park(from, arrival);
+        }
+        self.search(from, key)
+    }
+
+    /// Frees a message that was found.
+    #[inline(always)]
+    pub fn consume(&mut self, from: ContextRank, key: &Key) {
+        let inbox = &mut self.inboxes[from.index()];
+        if inbox.behind.is_empty() && inbox.stashed == 0 {
+            inbox.front = None;
+            self.transport.release(from);
+        } else {
+            self.consume_out_of_order(from, key);
+        }
+    }
+
+    /// Gives the transport back all that it holds of this peer's, so that the peer can send more.
+    pub fn evict(&mut self, from: ContextRank) {
+        while let Some(arrival) = self.inboxes[from.index()].front {
+            self.copy_to_stash(from, &arrival);
+            self.release_front(from);
+        }
+    }
+
+    /// The envelopes of the messages from a peer that nothing has consumed.
+    pub fn unclaimed(&self, from: ContextRank) -> impl Iterator<Item = Envelope> {
+        let inbox = &self.inboxes[from.index()];
+        let parked = inbox.front.iter().chain(inbox.behind.iter().flatten()).map(|arrival| arrival.envelope);
+        let stashed = self.stash.iter().filter(move |((sender, _), _)| *sender == from);
+        parked.chain(stashed.map(|(_, message)| message.envelope))
+    }
+
+    pub fn has_stash(&self) -> bool {
+        !self.stash.is_empty()
+    }
+
+    /// Drops what was stashed for channels that are no longer read.
+    pub fn discard(&mut self, is_closed: impl Fn(Channel) -> bool) {
+        for ((from, _), _) in self.stash.extract_if(|(_, key), _| is_closed(key.channel)) {
+            self.inboxes[from.index()].stashed -= 1;
+        }
+    }
+
+    /// Sends a short message now, or as soon as there is room.
+    pub fn notify(&mut self, to: ContextRank, envelope: Envelope, payload: Vec<u8>) {
+        if self.notices.len() < MOST_NOTICES || payload.is_empty() {
+            self.notices.push_back(Notice { to, envelope, payload });
+        }
+        self.flush();
+    }
+
+    #[inline]
+    pub fn has_notices(&self) -> bool {
+        !self.notices.is_empty()
+    }
+
+    pub fn flush(&mut self) {
+        self.notices.retain_mut(|Notice { to, envelope, payload }| {
+            // SAFETY: the payload is ours, and there is one receiver.
+            match unsafe { self.transport.send(&[*to], envelope, payload.as_slice()) } {
+                Some(sent) => payload.drain(..sent).count() > 0 && !payload.is_empty(),
+                None => true,
+            }
+        });
+    }
+
+    #[inline(never)]
+    fn search(&mut self, from: ContextRank, key: &Key) -> Result<Option<Arrival>> {
+        let inbox = &self.inboxes[from.index()];
+        let mut parked = inbox.front.iter().chain(inbox.behind.iter().flatten());
+        if let Some(arrival) = parked.find(|arrival| arrival.envelope.key == *key) {
+            return Ok(Some(*arrival));
+        }
+        loop {
+            if self.inboxes[from.index()].stashed > 0
+                && let Some(message) =
+                    self.stash.get(&(from, *key)).filter(|message| message.form != Form::More)
+            {
+                return Ok(Some(message.as_arrival()));
+            }
+            let Some(arrival) = self.transport.receive(from)? else { return Ok(None) };
+            if self.park(from, arrival) && arrival.envelope.key == *key {
+                return Ok(Some(arrival));
+            }
+        }
+    }
+
+    /// Returns false if the piece is part of a longer message, which is put together in the stash.
+    #[inline(never)]
+    fn park(&mut self, from: ContextRank, arrival: Arrival) -> bool {
+        if self.inboxes[from.index()].behind.len() >= MOST_PARKED {
+            self.evict(from);
+        }
+        let is_whole = arrival.form != Form::More
+            && (self.inboxes[from.index()].stashed == 0
+                || !self.stash.contains_key(&(from, arrival.envelope.key)));
+        if !is_whole {
+            self.copy_to_stash(from, &arrival);
+        }
+        let inbox = &mut self.inboxes[from.index()];
+        match inbox.front {
+            Some(_) => inbox.behind.push_back(is_whole.then_some(arrival)),
+            None if is_whole => inbox.front = Some(arrival),
+            None => self.transport.release(from),
+        }
+        is_whole
+    }
+
+    #[inline(never)]
+    fn consume_out_of_order(&mut self, from: ContextRank, key: &Key) {
+        let inbox = &mut self.inboxes[from.index()];
+        let is_it = |parked: &Option<Arrival>| parked.is_some_and(|arrival| arrival.envelope.key == *key);
+        if is_it(&inbox.front) {
+            self.release_front(from);
+        } else if let Some(parked) = inbox.behind.iter_mut().find(|parked| is_it(parked)) {
+            *parked = None;
+        } else if self.stash.remove(&(from, *key)).is_some() {
+            inbox.stashed -= 1;
+        }
+    }
+
+    fn release_front(&mut self, from: ContextRank) {
+        let inbox = &mut self.inboxes[from.index()];
+        inbox.front = loop {
+            self.transport.release(from);
+            match inbox.behind.pop_front() {
+                Some(None) => {}
+                next => break next.flatten(),
+            }
+        };
+    }
+
+    fn copy_to_stash(&mut self, from: ContextRank, arrival: &Arrival) {
+        let message = self.stash.entry((from, arrival.envelope.key)).or_insert_with(|| {
+            self.inboxes[from.index()].stashed += 1;
+            Stashed { envelope: arrival.envelope, form: arrival.form, payload: Vec::new() }
+        });
+        message.form = arrival.form;
+        // SAFETY: the transport keeps the payload until it is released.
+        message.payload.extend_from_slice(unsafe { &*(arrival.payload as *const [MaybeUninit<u8>]) });
+    }
+}

@@ -1,0 +1,205 @@
+//! Runs a schedule once for each fragment, with different stages at different fragments.
+
+use unisono_algorithms::{Block, Buffer, Step};
+use unisono_core::{Compute, ContextRank, Loan, Transport};
+
+use super::buffers::Buffers;
+use super::steps::Turn;
+use super::{Executor, Outcome, Progress, Whole, Work};
+
+/// How many fragments the first stage may be ahead of the last. Each has its own scratch memory.
+const WINDOW: usize = 16;
+const WINDOW_WITH_SCRATCH: usize = 4;
+
+/// Where one stage has got to.
+#[derive(Clone, Copy, Default)]
+pub struct Cursor {
+    pub fragment: usize,
+    pub step: usize,
+    /// Bytes of the step's message that have gone.
+    pub sent: usize,
+    /// How many of the step's receivers have given credit for this fragment.
+    pub credited: usize,
+    /// The step's copy or reduction has been started, and only its messages remain to be freed.
+    pub launched: bool,
+}
+
+/// How one incoming message travels.
+#[derive(Clone, Copy, Default)]
+pub enum Supply {
+    /// A fragment at a time.
+    #[default]
+    Fragments,
+    /// Its sender has lent the whole block, which may be mapped here.
+    Borrowed(ContextRank, Loan, Option<*const u8>),
+    /// It was lent, and has all been read.
+    Exhausted,
+}
+
+/// What outlasts a step.
+#[derive(Default)]
+pub struct Books {
+    /// By [`Incoming::number`](unisono_algorithms::Incoming::number).
+    pub supplies: Vec<Supply>,
+    /// By step: its block was lent, so it sends no fragments.
+    pub lent: Vec<bool>,
+    /// Our loans that have not come back.
+    pub loans: Vec<(ContextRank, Loan)>,
+}
+
+/// The state of one call. Its memory is kept for the next.
+#[derive(Default)]
+pub struct Pipeline {
+    buffers: Buffers,
+    cursors: Vec<Cursor>,
+    books: Books,
+    window: usize,
+}
+
+impl Pipeline {
+    /// Takes a call over from where `so_far` has got to.
+    ///
+    /// # Safety
+    /// The call's buffers are valid.
+    pub unsafe fn start(&mut self, work: &Work<'_>, fragment_bytes: usize, so_far: Whole) {
+        let schedule = &work.program.schedule;
+        self.window = if schedule.scratch.is_empty() { WINDOW } else { WINDOW_WITH_SCRATCH };
+        self.buffers.lay_out(work, fragment_bytes, self.window);
+        self.cursors.clear();
+        self.cursors.extend(stages(work).map(|steps| match so_far.step {
+            step if steps.contains(&step) => Cursor { step, sent: so_far.sent, ..Cursor::default() },
+            step => {
+                Cursor { fragment: usize::from(steps.end <= step), step: steps.start, ..Cursor::default() }
+            }
+        }));
+        self.books.supplies.clear();
+        self.books.supplies.resize(schedule.incoming as usize, Supply::Fragments);
+        self.books.lent.clear();
+        self.books.lent.resize(schedule.steps.len(), false);
+        if work.geometry.shifted && !work.call.kind.works_in_source() {
+            let own = self.own_block(work);
+            // SAFETY: the caller passed the start of the destination as a source of this length.
+            unsafe { work.call.destination.base.copy_to(own.cast(), own.len()) };
+        }
+    }
+
+    /// Takes steps until all must wait, or a fair share of work is done.
+    ///
+    /// # Safety
+    /// The call's buffers are valid, and it is the call that was started.
+    #[inline(never)]
+    pub unsafe fn advance<T: Transport, C: Compute>(
+        &mut self,
+        executor: &mut Executor<T, C>,
+        work: &Work<'_>,
+    ) -> Outcome<Progress> {
+        let mut progress = Progress::Stuck;
+        for _ in 0..2 * WINDOW {
+            // SAFETY: the caller's promise.
+            if !unsafe { self.sweep(executor, work) }? {
+                break;
+            }
+            progress = Progress::Moved;
+            if self.oldest_fragment() == self.buffers.fragments {
+                break;
+            }
+        }
+        let transport = &mut executor.mailbox.transport;
+        while let Some((_, loan)) = self.books.loans.pop_if(|(_, loan)| transport.is_returned(loan)) {
+            transport.end_loan(&loan);
+            progress = Progress::Moved;
+        }
+        if self.oldest_fragment() < self.buffers.fragments || !self.books.loans.is_empty() {
+            return Ok(progress);
+        }
+        if work.geometry.shifted && work.call.kind.works_in_source() {
+            let own = self.own_block(work);
+            // SAFETY: the caller passed the start of the source as a destination of this length.
+            unsafe { work.call.source.base.copy_from(own.cast(), own.len()) };
+        }
+        Ok(Progress::Finished)
+    }
+
+    /// Clears the way for what the oldest fragment needs, and reports each peer that it waits for.
+    ///
+    /// The oldest fragment of all ranks can always go on once its receivers do this, so no call deadlocks
+    /// on a full ring.
+    pub fn await_peers<T: Transport, C: Compute>(
+        &mut self,
+        executor: &mut Executor<T, C>,
+        work: &Work<'_>,
+        awaited: &mut Vec<ContextRank>,
+    ) -> Outcome<()> {
+        let (oldest, transport) = (self.oldest_fragment(), &executor.mailbox.transport);
+        let outstanding = self.books.loans.iter().filter(|(_, loan)| !transport.is_returned(loan));
+        awaited.extend(outstanding.map(|(peer, _)| *peer));
+        let cursor = self.cursors.iter_mut().find(|cursor| cursor.fragment == oldest);
+        match cursor.filter(|_| oldest < self.buffers.fragments) {
+            Some(cursor) => Turn { executor, work, buffers: &self.buffers, books: &mut self.books, cursor }
+                .await_peers(awaited),
+            None => Ok(()),
+        }
+    }
+
+    /// Ends the call early. Afterwards nothing reads or writes its buffers on our behalf.
+    pub fn abandon<T: Transport, C: Compute>(&mut self, executor: &mut Executor<T, C>) {
+        executor.finish_computing();
+        let transport = &mut executor.mailbox.transport;
+        for (_, loan) in self.books.loans.drain(..) {
+            transport.end_loan(&loan);
+        }
+        for supply in self.books.supplies.drain(..) {
+            if let Supply::Borrowed(peer, loan, _) = supply {
+                transport.return_loan(peer, &loan);
+            }
+        }
+    }
+
+    /// Gives each stage a turn at one fragment. True if any step was done.
+    ///
+    /// # Safety
+    /// As for [`Pipeline::advance`].
+    unsafe fn sweep<T: Transport, C: Compute>(
+        &mut self,
+        executor: &mut Executor<T, C>,
+        work: &Work<'_>,
+    ) -> Outcome<bool> {
+        let steps: &[Step<_>] = &work.program.schedule.steps;
+        let mut limit = self.buffers.fragments.min(self.oldest_fragment() + self.window);
+        let mut moved = false;
+        for (cursor, stage) in self.cursors.iter_mut().zip(stages(work)) {
+            // While a copy or reduction runs, the messages that it reads must stay where they are.
+            while cursor.fragment < limit && !executor.compute.is_busy() {
+                let (step, sent) = (&steps[cursor.step], cursor.sent);
+                let mut turn =
+                    Turn { executor, work, buffers: &self.buffers, books: &mut self.books, cursor };
+                // SAFETY: the caller's promise.
+                if !unsafe { turn.take(step) }? {
+                    moved |= cursor.sent != sent || cursor.launched;
+                    break;
+                }
+                moved = true;
+                *cursor = Cursor { fragment: cursor.fragment, step: cursor.step + 1, ..Cursor::default() };
+                if cursor.step == stage.end {
+                    (cursor.fragment, cursor.step) = (cursor.fragment + 1, stage.start);
+                    break;
+                }
+            }
+            limit = cursor.fragment;
+        }
+        Ok(moved)
+    }
+
+    fn oldest_fragment(&self) -> usize {
+        self.cursors.last().map_or(self.buffers.fragments, |cursor| cursor.fragment)
+    }
+
+    fn own_block(&self, work: &Work<'_>) -> *mut [u8] {
+        let buffer = if work.call.kind.works_in_source() { Buffer::Source } else { Buffer::Destination };
+        self.buffers.whole(&Block { buffer, index: work.me.0 }).expect("only contiguous buffers are shifted")
+    }
+}
+
+fn stages(work: &Work<'_>) -> impl Iterator<Item = std::ops::Range<usize>> {
+    work.program.stage_ends.iter().scan(0, |start, &end| Some(std::mem::replace(start, end)..end))
+}

@@ -1,0 +1,51 @@
+//! Collectives for the ranks of a parallel job.
+//!
+//! Start a program with `unisono run -n 4 -- PROGRAM`. Without a launcher it is a job of one rank.
+//!
+//! ```
+//! use unisono::{Context, Op};
+//!
+//! let world = Context::new()?.world();
+//! let mine = [f64::from(world.rank()), 1.0];
+//! let mut sums = [0.0; 2];
+//! world.allreduce(&mine, &mut sums, Op::Sum)?;
+//! assert_eq!(sums[1], f64::from(world.size()));
+//! # Ok::<(), unisono::Error>(())
+//! ```
+//!
+//! | to | see |
+//! |---|---|
+//! | call a collective and wait | the methods of [`Team`] |
+//! | overlap collectives with work, or order them by [`Event`]s | [`Context::scope`] |
+//! | start the same collective again and again | [`Team::persistent`] |
+//! | make teams | [`Team::subteam`], [`Team::split`] |
+//! | use uneven blocks, gaps, or your own types | [`View`], [`Layout`], [`Packed`] |
+//! | reduce with your own operation | [`Custom`] |
+//! | use threads, or your own bootstrap | [`Builder`] |
+//! | save a copy on large buffers | [`Context::allocate`] |
+
+mod api;
+mod arguments;
+mod backends;
+mod directory;
+mod engine;
+mod event;
+mod executor;
+pub mod launch;
+mod log;
+pub mod raw;
+mod selector;
+mod shared;
+mod stats;
+
+pub use api::*;
+pub use backends::{Finding, Question, explain, probe};
+pub use event::Event;
+pub use log::log;
+pub use selector::Explanation;
+pub use stats::{RouteStats, Stats};
+pub use unisono_core::{
+    Bootstrap, Complex, ContextRank, Element, Envelope, Error, ErrorKind, Kind, Layout, Located, LongDouble,
+    NativeTask, Offer, Op, Provider, Query, RankMap, Result, Scalar, Segment, Settings, TeamRank, Traffic,
+    bf16, f16, settings, text,
+};

@@ -1,0 +1,86 @@
+//! Requests for C front ends, which keep them in their own memory and hear of their end by a callback.
+
+use std::ptr::NonNull;
+use std::task::Poll;
+use std::time::Duration;
+
+use unisono_core::Result;
+pub use unisono_core::{Call, Data, Datatype, Integers, MemoryKind, Opaque, Operator, Shape, UserOp};
+
+pub use crate::engine::{Callback, Task};
+use crate::{Event, Team, Threading};
+
+impl<M: Threading> Team<M> {
+    /// Checks a call and chooses its route. Nothing is sent, and it takes no place in the team's order yet.
+    ///
+    /// # Safety
+    /// This team, the call and all that it points to stay valid, in place and unchanged whenever the task
+    /// is started or running.
+    #[inline(always)]
+    pub unsafe fn prepare(&self, call: &Call<'_>) -> Result<Task> {
+        // SAFETY: the caller's promise.
+        unsafe { self.shared().hold().prepare(self.state(), call) }
+    }
+
+    /// Starts a task that this team prepared. If it is pending, a later call of
+    /// [`Context::progress`](crate::Context::progress) calls `callback`, with no lock held.
+    ///
+    /// `will_wait` says that the caller has nothing else to do, so a peer's message is worth a short spin.
+    ///
+    /// # Safety
+    /// The task is not running. If it is pending, it stays in place and untouched until the callback is
+    /// called or it is [aborted](Team::abort).
+    #[inline(always)]
+    pub unsafe fn start(
+        &self,
+        mut task: NonNull<Task>,
+        will_wait: bool,
+        callback: Callback,
+    ) -> Poll<Result<()>> {
+        let mut engine = self.shared().hold();
+        // SAFETY: the caller's promise.
+        unsafe {
+            let state = engine.start(task.as_mut(), if will_wait { self.shared().spins } else { 0 });
+            if state.is_pending() {
+                engine.enqueue(task, Some(callback), None);
+            }
+            state
+        }
+    }
+
+    /// Gives a task its place in the team's order now, and starts it when the event has happened.
+    ///
+    /// # Safety
+    /// As for [`Team::start`]. If this succeeds, the task is pending.
+    pub unsafe fn start_after(
+        &self,
+        mut task: NonNull<Task>,
+        event: Event,
+        callback: Callback,
+    ) -> Result<()> {
+        let mut engine = self.shared().hold();
+        // SAFETY: the caller's promise.
+        unsafe {
+            engine
+                .start_after(task.as_mut(), vec![event])
+                .map(|()| engine.enqueue(task, Some(callback), None))
+        }
+    }
+
+    /// Ends a pending task at once, without its callback, and fails the team unless the task had finished.
+    /// Afterwards nothing touches its buffers.
+    ///
+    /// # Safety
+    /// The task is valid, and was prepared in this team's context.
+    pub unsafe fn abort(&self, task: NonNull<Task>) {
+        // SAFETY: the caller's promise.
+        unsafe { self.shared().abort(task) }
+    }
+
+    /// Drives the context until `is_done`, or until nothing has moved for a moment. The caller's own
+    /// library, which this does not drive, is thus held up no longer than that.
+    pub fn linger(&self, mut is_done: impl FnMut() -> bool) {
+        let patience = Duration::from_micros(if self.shared().spins == 0 { 300 } else { 20 });
+        self.shared().wait(patience, || is_done().then_some(()));
+    }
+}

@@ -1,0 +1,135 @@
+//! Chooses a route from facts that every member knows, so that all choose the same.
+
+use unisono_algorithms::Algorithm;
+use unisono_core::{Error, Kind, Link, Offer, Provider, Query, Result, text};
+
+/// What v-collectives with private counts are taken to send to each rank.
+const GUESSED_BYTES: u64 = 16 << 10;
+/// Marks the route numbers of providers.
+const NATIVE: u16 = 0x8000;
+
+/// How a call is carried out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Route {
+    Schedule(Algorithm),
+    Native { provider: usize, name: String, number: u16 },
+}
+
+impl Route {
+    /// Stands for the route in a call's signature.
+    pub fn number(&self) -> u16 {
+        match self {
+            Self::Schedule(algorithm) => algorithm.id(),
+            Self::Native { number, .. } => *number,
+        }
+    }
+
+    pub fn name(&self) -> String {
+        match self {
+            Self::Schedule(algorithm) => algorithm.to_string(),
+            Self::Native { name, .. } => name.clone(),
+        }
+    }
+}
+
+/// Calls whose blocks have this many significant bits share a route.
+#[inline(always)]
+pub fn size_class(kind: Kind, block_bytes: u64) -> u32 {
+    let bytes = if kind.has_private_counts() { GUESSED_BYTES } else { block_bytes };
+    u64::BITS - bytes.leading_zeros()
+}
+
+/// The question that all calls of a size class put to the providers.
+pub fn query(
+    kind: Kind,
+    ranks: u32,
+    size_class: u32,
+    [ordered, single_pass]: [bool; 2],
+    link: Link,
+) -> Query {
+    Query { kind, ranks, bytes: ((1_u128 << size_class) / 2) as u64, ordered, single_pass, link }
+}
+
+/// Why a call takes the route that it does.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Explanation {
+    /// What the providers were asked.
+    pub query: Query,
+    /// Every route's answer. A tie goes to the earlier one.
+    pub offers: Vec<Offer>,
+    /// The name of the route taken, or why there is none.
+    pub chosen: Result<String>,
+}
+
+pub fn explain(providers: &[Box<dyn Provider>], query: Query, forced: Option<&str>) -> Explanation {
+    let offers =
+        offers(providers, &query).into_iter().map(|(route, cost)| Offer { route: route.name(), cost });
+    Explanation {
+        offers: offers.collect(),
+        chosen: choose(providers, &query, forced).map(|route| route.name()),
+        query,
+    }
+}
+
+/// The cheapest route, or the forced one.
+pub fn choose(providers: &[Box<dyn Provider>], query: &Query, forced: Option<&str>) -> Result<Route> {
+    let Some(name) = forced else {
+        let costs =
+            offers(providers, query).into_iter().filter_map(|(route, cost)| Some((route, cost.ok()?)));
+        let cheapest = costs.min_by(|(_, one), (_, other)| one.total_cmp(other));
+        return cheapest
+            .map(|(route, _)| route)
+            .ok_or_else(|| Error::unsupported("no route serves this call"));
+    };
+    match named(providers, query, name)? {
+        (route, Ok(_)) => Ok(route),
+        (_, Err(reason)) => {
+            Err(Error::invalid(format_args!("the forced route {name} cannot serve this call: {reason}")))
+        }
+    }
+}
+
+/// The route of that name and its answer. An unknown name is an error, whatever the query.
+pub fn named(
+    providers: &[Box<dyn Provider>],
+    query: &Query,
+    name: &str,
+) -> Result<(Route, Result<f64, String>)> {
+    let native: Vec<_> = native_offers(providers, query).map(|offer| (offer.0.name(), offer)).collect();
+    match text::choose("route", name, native.iter().map(|(name, offer)| (name.as_str(), offer))) {
+        Ok(offer) => Ok(offer.clone()),
+        Err(_) => name.parse().map(|algorithm| schedule_offer(algorithm, query)),
+    }
+}
+
+/// The providers' routes, and then the schedules, which are always there.
+fn offers(providers: &[Box<dyn Provider>], query: &Query) -> Vec<(Route, Result<f64, String>)> {
+    let schedules = Algorithm::CANDIDATES.iter().map(|&algorithm| schedule_offer(algorithm, query));
+    native_offers(providers, query).chain(schedules).collect()
+}
+
+fn schedule_offer(algorithm: Algorithm, query: &Query) -> (Route, Result<f64, String>) {
+    (
+        Route::Schedule(algorithm),
+        algorithm.serves(query).map(|()| algorithm.cost(query)).map_err(str::to_owned),
+    )
+}
+
+fn native_offers(
+    providers: &[Box<dyn Provider>],
+    query: &Query,
+) -> impl Iterator<Item = (Route, Result<f64, String>)> {
+    let each = providers
+        .iter()
+        .enumerate()
+        .flat_map(|(provider, source)| source.offers(query).into_iter().map(move |offer| (provider, offer)));
+    (NATIVE..).zip(each).map(|(number, (provider, Offer { route, cost }))| {
+        (Route::Native { provider, name: route, number }, cost)
+    })
+}
+
+/// The name of the route that a signature's number stands for.
+pub fn name_of(number: u16) -> String {
+    Algorithm::from_id(number)
+        .map_or_else(|| format!("{} of the providers", number & !NATIVE), |known| known.to_string())
+}

@@ -1,0 +1,217 @@
+//! The engine as the handles of one context share it: behind a lock only if several threads may use it.
+
+use std::cell::{Cell, UnsafeCell};
+use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+use unisono_core::{Result, Transport};
+use unisono_reduce::HostCompute;
+
+use crate::backends::Transports;
+use crate::engine::{Callback, Engine, Task};
+use crate::event::Event;
+
+pub type HostEngine = Engine<Transports, HostCompute>;
+pub type Hook = Box<dyn Fn() + Send + Sync>;
+
+/// Polls for a message before a task counts as waiting: a few microseconds.
+const SPINS: u32 = 256;
+
+pub struct Shared {
+    engine: UnsafeCell<HostEngine>,
+    lock: Option<Mutex<()>>,
+    is_held: Cell<bool>,
+    /// Lets a thread that only drives progress skip the lock.
+    has_work: AtomicBool,
+    /// How often to poll for a message before giving others a turn. It is zero where ranks outnumber cores.
+    pub spins: u32,
+    hook: Option<Hook>,
+    pub progress_thread: OnceLock<Thread>,
+}
+
+// SAFETY: with a lock, the engine and the teams' cells are reached only through it. Without one, the
+// handles that hold this are neither `Send` nor `Sync`, or their owner has promised as much.
+unsafe impl Send for Shared {}
+// SAFETY: as above.
+unsafe impl Sync for Shared {}
+
+/// The engine, held by this thread.
+pub struct Held<'a> {
+    shared: &'a Shared,
+    _lock: Option<MutexGuard<'a, ()>>,
+}
+
+impl Shared {
+    pub fn new(engine: HostEngine, is_locked: bool, hook: Option<Hook>) -> Self {
+        Self {
+            spins: if engine.transport().capabilities().link.crowding > 1.0 { 0 } else { SPINS },
+            engine: UnsafeCell::new(engine),
+            lock: is_locked.then(Mutex::default),
+            is_held: Cell::new(false),
+            has_work: AtomicBool::new(false),
+            hook,
+            progress_thread: OnceLock::new(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn hold(&self) -> Held<'_> {
+        let lock = self.lock.as_ref().map(|lock| lock.lock().unwrap_or_else(PoisonError::into_inner));
+        assert!(!self.is_held.replace(true), "an operation or datatype called back into its own context");
+        Held { shared: self, _lock: lock }
+    }
+
+    /// The engine, unless it is in use.
+    ///
+    /// # Safety
+    /// If there is no lock, no other thread is using the context.
+    pub unsafe fn try_hold(&self) -> Option<Held<'_>> {
+        let lock = self.lock.as_ref().map(Mutex::try_lock).transpose().ok()?;
+        (!self.is_held.replace(true)).then(|| Held { shared: self, _lock: lock })
+    }
+
+    /// Gives every task a turn, and calls the callbacks that are due. `None` if there was nothing to do,
+    /// and otherwise whether anything moved.
+    #[inline]
+    pub fn progress(&self, spins: u32) -> Option<bool> {
+        self.has_work.load(Ordering::Relaxed).then(|| self.work(spins))
+    }
+
+    fn work(&self, spins: u32) -> bool {
+        let mut engine = self.hold();
+        let moved = engine.progress(spins);
+        while let Some((task, callback, outcome)) = engine.next_ended() {
+            drop(engine);
+            // SAFETY: the task's owner gave this callback for it.
+            unsafe { callback(task, outcome) };
+            engine = self.hold();
+        }
+        self.has_work.store(!engine.is_idle(), Ordering::Relaxed);
+        moved
+    }
+
+    /// Drives progress until `poll` has an answer. It gives up once nothing has moved for `patience`.
+    pub fn wait<R>(&self, patience: Duration, mut poll: impl FnMut() -> Option<R>) -> Option<R> {
+        let mut idle_since = None;
+        loop {
+            if let Some(answer) = poll() {
+                return Some(answer);
+            }
+            if self.progress(self.spins) == Some(true) {
+                idle_since = None;
+                continue;
+            }
+            let idle = idle_since.get_or_insert_with(Instant::now).elapsed();
+            if idle >= patience {
+                return None;
+            }
+            self.hook.iter().for_each(|hook| hook());
+            self.pause(idle);
+        }
+    }
+
+    /// Waits for a queued task that has no callback. If the hook panics, the task is aborted.
+    ///
+    /// # Safety
+    /// The task is valid.
+    #[inline(never)]
+    pub unsafe fn wait_for(&self, task: NonNull<Task>) -> Result<()> {
+        struct AbortOnUnwind<'a>(&'a Shared, NonNull<Task>);
+        impl Drop for AbortOnUnwind<'_> {
+            fn drop(&mut self) {
+                // SAFETY: the task outlives this call.
+                unsafe { self.0.abort(self.1) };
+            }
+        }
+        let guard = AbortOnUnwind(self, task);
+        // SAFETY: the caller's promise.
+        let outcome = self.wait(Duration::MAX, || unsafe { self.hold().collect(task) });
+        std::mem::forget(guard);
+        outcome.expect("this wait does not give up")
+    }
+
+    /// See [`Engine::abort`].
+    ///
+    /// # Safety
+    /// The task is valid.
+    pub unsafe fn abort(&self, task: NonNull<Task>) {
+        let mut engine = self.hold();
+        // SAFETY: the caller's promise.
+        unsafe { engine.abort(task) };
+    }
+
+    /// Spins while the wait is short and the core is ours, then yields, and at last sleeps.
+    pub fn pause(&self, idle: Duration) {
+        if idle >= Duration::from_millis(20) {
+            thread::sleep((idle / 200).min(Duration::from_millis(1)));
+        } else if self.spins == 0 || idle >= Duration::from_micros(50) {
+            thread::yield_now();
+        }
+    }
+
+    /// The progress thread's life. It leaves callbacks to the program's own threads.
+    pub fn run_in_background(self: Arc<Self>, must_stop: Arc<AtomicBool>) {
+        let mut last_move = Instant::now();
+        while !must_stop.load(Ordering::Acquire) {
+            let mut engine = self.hold();
+            let (moved, has_tasks) = (engine.progress(0), engine.has_queued_tasks());
+            drop(engine);
+            if !has_tasks {
+                thread::park();
+            } else if !moved {
+                // It shares a core with the program, so it never just spins.
+                self.pause(last_move.elapsed().max(Duration::from_micros(50)));
+                continue;
+            }
+            last_move = Instant::now();
+        }
+    }
+}
+
+impl Held<'_> {
+    /// See [`Engine::enqueue`].
+    ///
+    /// # Safety
+    /// As for that.
+    #[inline(never)]
+    pub unsafe fn enqueue(
+        &mut self,
+        task: NonNull<Task>,
+        callback: Option<Callback>,
+        completion: Option<Event>,
+    ) {
+        // SAFETY: the caller's promise.
+        unsafe { (**self).enqueue(task, callback, completion) };
+        self.shared.has_work.store(true, Ordering::Relaxed);
+        self.shared.progress_thread.get().into_iter().for_each(Thread::unpark);
+    }
+}
+
+impl Deref for Held<'_> {
+    type Target = HostEngine;
+
+    #[inline(always)]
+    fn deref(&self) -> &HostEngine {
+        // SAFETY: `is_held` makes this the only `Held`.
+        unsafe { &*self.shared.engine.get() }
+    }
+}
+
+impl DerefMut for Held<'_> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut HostEngine {
+        // SAFETY: as above.
+        unsafe { &mut *self.shared.engine.get() }
+    }
+}
+
+impl Drop for Held<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.shared.is_held.set(false);
+    }
+}

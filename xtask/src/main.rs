@@ -1,0 +1,2 @@
+//! Tests and installs Unisono.
+fn main() {}
