@@ -54,6 +54,33 @@ pub enum Shape<'a> {
     },
 }
 
+impl<'a> Shape<'a> {
+    /// The first element and the count of each of the buffer's `number` blocks.
+    pub fn blocks(self, number: u32) -> impl Iterator<Item = (isize, isize)> + Clone + 'a {
+        let even = if let Self::Count(count) = self { (count / number as usize) as isize } else { 0 };
+        (0..number as usize).scan(0_isize, move |next, rank| {
+            let (first, count) = match self {
+                Self::Count(_) => (*next, even),
+                Self::Blocks { counts, displacements } => {
+                    (displacements.map_or(*next, |displacements| displacements.get(rank)), counts.get(rank))
+                }
+            };
+            *next = first.saturating_add(count);
+            Some((first, count))
+        })
+    }
+
+    /// Elements from the base to the end of the last block.
+    pub fn extent(self) -> usize {
+        let number = if let Self::Blocks { counts, .. } = self { counts.len() as u32 } else { 1 };
+        let ends = self
+            .blocks(number)
+            .filter(|&(_, count)| count > 0)
+            .map(|(first, count)| first.saturating_add(count));
+        ends.fold(0, isize::max) as usize
+    }
+}
+
 /// A buffer.
 #[derive(Clone, Copy)]
 pub struct Data<'a> {

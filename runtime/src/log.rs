@@ -3,12 +3,11 @@
 use std::fmt;
 use std::io::Write;
 
-use unisono_core::Settings;
 use unisono_core::settings::LogLevel;
 
-/// Writes a line to standard error, if the settings ask for that level.
-pub fn log(settings: &Settings, level: LogLevel, message: impl fmt::Display) {
-    if level <= settings.log {
+/// Writes a line to standard error, if its level is among those `wanted`.
+pub fn log(wanted: LogLevel, level: LogLevel, message: impl fmt::Display) {
+    if level <= wanted {
         print(&format!("unisono: {level}: {message}\n"));
     }
 }

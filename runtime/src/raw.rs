@@ -1,5 +1,6 @@
 //! Requests for C front ends, which keep them in their own memory and hear of their end by a callback.
 
+use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 use std::task::Poll;
 use std::time::Duration;
@@ -8,18 +9,20 @@ use unisono_core::Result;
 pub use unisono_core::{Call, Data, Datatype, Integers, MemoryKind, Opaque, Operator, Shape, UserOp};
 
 pub use crate::engine::{Callback, Task};
-use crate::{Event, Team, Threading};
+use crate::{Team, Threading};
 
 impl<M: Threading> Team<M> {
-    /// Checks a call and chooses its route. Nothing is sent, and it takes no place in the team's order yet.
+    /// Checks a call, chooses its route and writes its task. Nothing is sent, and it takes no place in the
+    /// team's order yet.
     ///
     /// # Safety
     /// This team, the call and all that it points to stay valid, in place and unchanged whenever the task
     /// is started or running.
     #[inline(always)]
-    pub unsafe fn prepare(&self, call: &Call<'_>) -> Result<Task> {
+    pub unsafe fn prepare(&self, call: &Call<'_>, task: &mut MaybeUninit<Task>) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.shared().hold().prepare(self.state(), call) }
+        task.write(unsafe { self.shared().hold().prepare(self.state(), call) }?);
+        Ok(())
     }
 
     /// Starts a task that this team prepared. If it is pending, a later call of
@@ -45,25 +48,6 @@ impl<M: Threading> Team<M> {
                 engine.enqueue(task, Some(callback), None);
             }
             state
-        }
-    }
-
-    /// Gives a task its place in the team's order now, and starts it when the event has happened.
-    ///
-    /// # Safety
-    /// As for [`Team::start`]. If this succeeds, the task is pending.
-    pub unsafe fn start_after(
-        &self,
-        mut task: NonNull<Task>,
-        event: Event,
-        callback: Callback,
-    ) -> Result<()> {
-        let mut engine = self.shared().hold();
-        // SAFETY: the caller's promise.
-        unsafe {
-            engine
-                .start_after(task.as_mut(), vec![event])
-                .map(|()| engine.enqueue(task, Some(callback), None))
         }
     }
 

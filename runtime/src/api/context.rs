@@ -49,7 +49,7 @@ pub fn settings_from_environment() -> Result<Settings> {
     let (settings, warnings) =
         Settings::parse(std::env::vars_os().map(|(name, value)| (text(name), text(value))))?;
     static WARN: Once = Once::new();
-    WARN.call_once(|| warnings.iter().for_each(|warning| log(&settings, LogLevel::Warn, warning)));
+    WARN.call_once(|| warnings.iter().for_each(|warning| log(settings.log, LogLevel::Warn, warning)));
     Ok(settings)
 }
 
@@ -189,7 +189,7 @@ impl<'a> Builder<'a> {
             (HostCompute::new(), transports.capabilities().link.crowding, Instant::now());
         let (rank, size, isa) = (directory.me, directory.size(), compute.isa());
         log(
-            &settings,
+            settings.log,
             LogLevel::Info,
             format_args!("rank {rank} of {size}: {isa} kernels, {crowding:.1} ranks a core"),
         );

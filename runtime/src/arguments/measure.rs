@@ -28,24 +28,9 @@ pub struct Measure {
     pub ascends: bool,
 }
 
-/// The first element and the count of each of a buffer's `number` blocks.
-pub fn blocks<'a>(shape: Shape<'a>, number: u32) -> impl Iterator<Item = (isize, isize)> + Clone + 'a {
-    let even = if let Shape::Count(count) = shape { (count / number as usize) as isize } else { 0 };
-    (0..number as usize).scan(0_isize, move |next, rank| {
-        let (first, count) = match shape {
-            Shape::Count(_) => (*next, even),
-            Shape::Blocks { counts, displacements } => {
-                (displacements.map_or(*next, |displacements| displacements.get(rank)), counts.get(rank))
-            }
-        };
-        *next = first.saturating_add(count);
-        Some((first, count))
-    })
-}
-
 impl Side<'_> {
     pub fn blocks(&self, ranks: u32) -> impl Iterator<Item = (isize, isize)> + Clone {
-        blocks(self.data.shape, if self.wide { ranks } else { 1 })
+        self.data.shape.blocks(if self.wide { ranks } else { 1 })
     }
 
     #[cold]

@@ -7,7 +7,6 @@ use std::ptr;
 
 use unisono_core::{Call, Data, Datatype, Error, Kind, MemoryKind, Op, Operator, Result, Scalar, TeamRank};
 
-pub use measure::blocks;
 use measure::{Measure, Side, measure};
 
 /// A checked call. Sizes are in packed bytes of the type that a reduction works in.

@@ -423,7 +423,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
                 let route = selector::choose(&self.providers, &query, forced.filter(|_| !call.any_route))?;
                 let (name, bytes) = (route.name(), query.bytes);
                 log(
-                    &self.settings,
+                    self.settings.log,
                     LogLevel::Info,
                     format_args!("{kind} from {bytes} bytes on {team} takes route {name}"),
                 );

@@ -46,7 +46,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         if must_warn {
             let message =
                 format!("{} has waited {:.0?} for {}", task.place(), stuck, self.describe_awaited(task));
-            log(&self.settings, LogLevel::Warn, message);
+            log(self.settings.log, LogLevel::Warn, message);
         }
         match task.call().timeout.or(self.settings.timeout) {
             Some(timeout) if now - first_wait >= timeout => {

@@ -5,7 +5,6 @@ use unisono_core::{Data, Result, Scalar};
 use unisono_reduce::{Spare, converter};
 
 use super::Work;
-use crate::arguments;
 
 const LINE: usize = 64;
 
@@ -70,8 +69,7 @@ impl Buffers {
                 _ => Extent { offset: first * unit, len: (count * unit) as usize },
             };
             match schedule.pieces {
-                1 => extents
-                    .extend(arguments::blocks(data.shape, if wide { work.ranks } else { 1 }).map(extent)),
+                1 => extents.extend(data.shape.blocks(if wide { work.ranks } else { 1 }).map(extent)),
                 pieces => extents.extend((0..pieces).map(piece)),
             }
         }

@@ -1,0 +1,220 @@
+//! Collective requests: init, post, completion and finalize.
+
+use std::mem::{MaybeUninit, offset_of};
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::task::Poll;
+
+use unisono::raw::{Call, Data, Task};
+use unisono::{Error, ErrorKind, Result};
+
+use crate::abi::{self, CollArgs, CollCallback, Status};
+use crate::boundary::{Caller, Handle, Host, borrow, require};
+use crate::team::{RuntimeTeam, Team, narrow};
+use crate::translate::{self, Bindings, Reader};
+
+/// The engine holds a pointer to its task while it runs, so it is reached only through raw pointers.
+#[repr(C)]
+pub struct Request {
+    /// `ucc_collective_test` is inline, and reads this at offset 0.
+    status: AtomicI32,
+    caller: Caller,
+    flags: u64,
+    team: *const RuntimeTeam,
+    callback: CollCallback,
+    task: MaybeUninit<Task>,
+    call: Call<'static>,
+    bindings: Bindings,
+}
+
+/// # Safety
+/// The arguments are as ucc.h describes them.
+#[inline(always)]
+unsafe fn init(args: &CollArgs, team: &Team) -> Result<*mut Request> {
+    let decline = |collective: &str, error: Error| {
+        if error.kind() == ErrorKind::Unsupported {
+            team.context().runtime.note_declined(collective, &error.to_string());
+        }
+        error.within(collective)
+    };
+    let kind = translate::kind(args).map_err(|error| decline("unknown", error))?;
+    let mut runtime = team.ready.get().ok_or_else(|| decline(kind.into(), team.excuse()))?;
+    let (caller, flags) = (team.caller(), translate::flags(args));
+    let mut root = if kind.is_rooted() { args.root } else { 0 };
+    if args.mask & abi::COLL_ARGS_FIELD_ACTIVE_SET != 0 || caller.host == Host::OpenShmem {
+        (runtime, root) = renumber(args, team, runtime, kind.is_rooted().then_some(root))
+            .map_err(|error| decline(kind.into(), error))?;
+    }
+    let no_callback = CollCallback { cb: None, data: std::ptr::null_mut() };
+    let mut request = Box::write(
+        Box::new_uninit(),
+        Request {
+            status: AtomicI32::new(abi::OPERATION_INITIALIZED),
+            caller,
+            flags,
+            team: runtime,
+            callback: if args.mask & abi::COLL_ARGS_FIELD_CB != 0 { args.cb } else { no_callback },
+            task: MaybeUninit::uninit(),
+            call: Call::new(kind, Data::NONE, Data::NONE),
+            bindings: Bindings::default(),
+        },
+    );
+    let reader =
+        Reader { args, kind, flags, host: caller.host, me: runtime.rank(), ranks: runtime.size(), root };
+    // SAFETY: the request keeps call and bindings in place beside the task, and ucc.h has the team and
+    // the buffers outlive its runs.
+    unsafe {
+        reader.read(&mut request.call, &mut request.bindings).map_err(|error| decline(kind.into(), error))?;
+        let request = Box::into_raw(request);
+        match runtime.prepare(&(*request).call, &mut (*request).task) {
+            Ok(()) => Ok(request),
+            Err(error) => {
+                drop(Box::from_raw(request));
+                Err(error)
+            }
+        }
+    }
+}
+
+/// The team that a call runs on, and its root there. An active set's root is a rank of the whole team,
+/// and OSHMEM's is a rank of the whole job.
+#[inline(never)]
+fn renumber<'a>(
+    args: &CollArgs,
+    team: &'a Team,
+    whole: &'a RuntimeTeam,
+    root: Option<u64>,
+) -> Result<(&'a RuntimeTeam, u64)> {
+    let (runtime, outer) = match args.mask & abi::COLL_ARGS_FIELD_ACTIVE_SET {
+        0 => (whole, &team.context().runtime.world()),
+        _ => (team.active_set(whole, args.active_set)?, whole),
+    };
+    let Some(root) = root else { return Ok((runtime, 0)) };
+    let inner = outer.translate(narrow(root), runtime);
+    Ok((
+        runtime,
+        inner.ok_or_else(|| Error::invalid(format_args!("root {root} is not in the active set")))?.into(),
+    ))
+}
+
+/// # Safety
+/// The request is live, and so is its team.
+#[inline(always)]
+pub unsafe fn post(request: *mut Request) -> Result<Status> {
+    // SAFETY: the caller's promise. Once the task is started, another thread or a callback may finalize
+    // the request, so it is touched again only if it has no callback and its caller is waiting here.
+    unsafe {
+        let (status, flags, team) = (&(*request).status, (*request).flags, &*(*request).team);
+        match status.load(Ordering::Relaxed) {
+            abi::OPERATION_INITIALIZED => {}
+            abi::OK if flags & abi::COLL_ARGS_FLAG_PERSISTENT != 0 => {}
+            _ => {
+                return Err(Error::invalid(
+                    "a request is posted again, but is not persistent, is running or has failed",
+                ));
+            }
+        }
+        let will_wait = flags & abi::COLL_ARGS_HINT_OPTIMIZE_LATENCY != 0 && (*request).callback.cb.is_none();
+        status.store(abi::INPROGRESS, Ordering::Relaxed);
+        match team.start(task_of(request), will_wait, on_end) {
+            Poll::Ready(outcome) => complete(request, outcome),
+            // The caller's own loop polls its network too, and would notice the end later.
+            Poll::Pending if will_wait => team.linger(|| status.load(Ordering::Relaxed) != abi::INPROGRESS),
+            Poll::Pending => {}
+        }
+    }
+    Ok(abi::OK)
+}
+
+#[inline(always)]
+unsafe fn task_of(request: *mut Request) -> NonNull<Task> {
+    // SAFETY: the request is live, so its field is not null.
+    unsafe { NonNull::new_unchecked(&raw mut (*request).task).cast() }
+}
+
+unsafe fn on_end(task: NonNull<Task>, outcome: Result<()>) {
+    // SAFETY: this callback is given only for tasks that lie in a request.
+    unsafe { complete(task.as_ptr().byte_sub(offset_of!(Request, task)).cast(), outcome) }
+}
+
+/// # Safety
+/// The request is live, and its task has ended.
+#[inline(always)]
+unsafe fn complete(request: *mut Request, outcome: Result<()>) {
+    // SAFETY: the caller's promise. The request may be gone as soon as its status is set.
+    unsafe {
+        (*request).bindings.iter().flatten().for_each(|binding| binding.finish());
+        let status = outcome.map_or_else(|error| (*request).caller.report(&error), |()| abi::OK);
+        let CollCallback { cb, data } = (*request).callback;
+        (*request).status.store(status, Ordering::Release);
+        if let Some(callback) = cb {
+            callback(data, status);
+        }
+    }
+}
+
+/// Runs the body of an exported function that takes a request.
+///
+/// # Safety
+/// The pointer is null or a live request.
+#[inline(always)]
+pub unsafe fn serve(request: *mut Request, body: impl FnOnce() -> Result<Status>) -> Status {
+    match require(request, "request") {
+        // SAFETY: the caller's promise.
+        Ok(()) => unsafe { (*request).caller }.serve(body),
+        Err(error) => Caller::UNKNOWN.report(&error),
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ucc_collective_init(
+    args: *const CollArgs,
+    request: *mut *mut Request,
+    team: *const Team,
+) -> Status {
+    // SAFETY: the rules of ucc.h.
+    unsafe {
+        Team::serve(team, |team| {
+            require(request, "request")?;
+            request.write(init(borrow(args, "coll_args")?, team)?);
+            Ok(abi::OK)
+        })
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ucc_collective_post(request: *mut Request) -> Status {
+    // SAFETY: the rules of ucc.h.
+    unsafe { serve(request, || post(request)) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ucc_collective_init_and_post(
+    args: *const CollArgs,
+    request: *mut *mut Request,
+    team: *const Team,
+) -> Status {
+    // SAFETY: the rules of ucc.h.
+    unsafe {
+        match ucc_collective_init(args, request, team) {
+            abi::OK => ucc_collective_post(*request),
+            status => status,
+        }
+    }
+}
+
+/// A request that is still running is aborted, which fails its team.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ucc_collective_finalize(request: *mut Request) -> Status {
+    // SAFETY: the rules of ucc.h. A team is not destroyed while one of its requests runs.
+    unsafe {
+        serve(request, || {
+            if (*request).status.load(Ordering::Acquire) == abi::INPROGRESS {
+                (*(*request).team).abort(task_of(request));
+            }
+            task_of(request).drop_in_place();
+            drop(Box::from_raw(request));
+            Ok(abi::OK)
+        })
+    }
+}
