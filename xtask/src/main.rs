@@ -1,2 +1,47 @@
-//! Tests and installs Unisono.
-fn main() {}
+//! Tests and installs Unisono: `cargo xtask test` and `cargo xtask install`.
+
+mod conda;
+mod install;
+mod summary;
+mod tiers;
+
+use std::env;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use xshell::Shell;
+
+const USAGE: &str = "\
+usage: cargo xtask test [TIER...]       tiers: lint, rust, mpi (the default set) and aarch64
+       cargo xtask install --prefix DIR";
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = env::args().skip(1).collect();
+    match run(&arguments.iter().map(String::as_str).collect::<Vec<_>>()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("xtask: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(arguments: &[&str]) -> Result<()> {
+    let shell = Shell::new()?;
+    // A relative directory means one below the caller's, and the commands run at the workspace's root.
+    if let Some(directory) = env::var_os("CARGO_TARGET_DIR") {
+        shell.set_var("CARGO_TARGET_DIR", std::path::absolute(directory)?);
+    }
+    shell.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+    match arguments {
+        [.., "-h" | "--help"] | ["help"] => println!("{USAGE}"),
+        ["test", names @ ..] => summary::run(&shell, &tiers::select(names)?)?,
+        ["install", "--prefix", prefix] => install::run(&shell, prefix)?,
+        ["install", option] if option.starts_with("--prefix=") => {
+            install::run(&shell, option.trim_start_matches("--prefix="))?;
+        }
+        _ => bail!("cannot understand the arguments\n{USAGE}"),
+    }
+    Ok(())
+}

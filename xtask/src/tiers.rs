@@ -1,0 +1,89 @@
+//! The tiers of tests.
+
+use std::env;
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+use crate::conda;
+use crate::summary::require;
+
+pub struct Tier {
+    pub name: &'static str,
+    /// Whether it runs when no tier is named.
+    is_default: bool,
+    pub run: fn(&Shell) -> Result<()>,
+}
+
+const TIERS: &[Tier] = &[
+    Tier { name: "lint", is_default: true, run: lint },
+    Tier { name: "rust", is_default: true, run: rust },
+    Tier { name: "mpi", is_default: true, run: mpi },
+    Tier { name: "aarch64", is_default: false, run: aarch64 },
+];
+
+/// The tiers of those names, or the default set.
+pub fn select(names: &[&str]) -> Result<Vec<&'static Tier>> {
+    if names.is_empty() {
+        return Ok(TIERS.iter().filter(|tier| tier.is_default).collect());
+    }
+    let known = TIERS.iter().map(|tier| tier.name).collect::<Vec<_>>().join(", ");
+    let find = |name: &&str| {
+        let tier = TIERS.iter().find(|tier| tier.name.eq_ignore_ascii_case(name));
+        tier.with_context(|| format!("unknown tier {name:?}; the tiers are {known}"))
+    };
+    names.iter().map(find).collect()
+}
+
+fn lint(shell: &Shell) -> Result<()> {
+    require(shell, "cargo fmt", "run `rustup component add rustfmt`")?;
+    cmd!(shell, "cargo fmt --all --check").run()?;
+    require(shell, "cargo clippy", "run `rustup component add clippy`")?;
+    cmd!(shell, "cargo clippy --workspace --all-targets -- -D warnings").run()?;
+    cmd!(shell, "cargo doc --workspace --no-deps").env("RUSTDOCFLAGS", "-D warnings").run()?;
+    lint_c(shell).context("the C files")
+}
+
+fn lint_c(shell: &Shell) -> Result<()> {
+    if !shell.path_exists(".clang-format") {
+        eprintln!("there is no .clang-format to check C files against");
+        return Ok(());
+    }
+    require(shell, "git", "install it, since it lists the files")?;
+    let listing = cmd!(shell, "git ls-files -z -- *.c *.h").read()?;
+    let files: Vec<&str> = listing.split_terminator('\0').collect();
+    if !files.is_empty() {
+        let clang_format = conda::MPI.ensure(shell)?.join("bin/clang-format");
+        cmd!(shell, "{clang_format} --style=file --dry-run -Werror {files...}").run()?;
+    }
+    Ok(())
+}
+
+fn rust(shell: &Shell) -> Result<()> {
+    Ok(cmd!(shell, "cargo test --workspace --no-fail-fast").run()?)
+}
+
+fn mpi(shell: &Shell) -> Result<()> {
+    let prefix = conda::MPI.ensure(shell)?;
+    Ok(cmd!(shell, "cargo test -p unisono-ucc -- --ignored").env("MPI_PREFIX", prefix).run()?)
+}
+
+fn aarch64(shell: &Shell) -> Result<()> {
+    const LINKER: &str = "aarch64-linux-gnu-gcc";
+    const SYSROOT: &str = "/usr/aarch64-linux-gnu";
+    require(shell, "qemu-aarch64", "install Debian's qemu-user")?;
+    require(shell, LINKER, "install Debian's gcc-aarch64-linux-gnu")?;
+    let tools = conda::CROSS_RUST.ensure(shell)?.join("bin");
+    let path = env::var_os("PATH").unwrap_or_default();
+    let path = env::join_paths([tools.clone()].into_iter().chain(env::split_paths(&path)))?;
+    let packages = ["unisono-core", "unisono-reduce", "unisono-memory", "unisono-shm", "unisono"];
+    let packages = packages.into_iter().flat_map(|package| ["-p", package]);
+    let test =
+        cmd!(shell, "{tools}/cargo test --no-fail-fast --target aarch64-unknown-linux-gnu {packages...}")
+            .env("PATH", path)
+            .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", LINKER)
+            .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER", format!("qemu-aarch64 -L {SYSROOT}"))
+            // For the ranks that tests start, which the runner's option does not reach.
+            .env("QEMU_LD_PREFIX", SYSROOT);
+    Ok(test.run()?)
+}
