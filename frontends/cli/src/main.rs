@@ -1,2 +1,62 @@
 //! The `unisono` command.
-fn main() {}
+
+mod explain;
+mod output;
+mod perf;
+mod probe;
+mod run;
+mod sizes;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use clap::error::ErrorKind;
+
+/// The status of a command line that cannot be read.
+const BAD_USAGE: u8 = 2;
+
+/// Starts, measures and explains collectives.
+#[derive(Parser)]
+#[command(name = "unisono", version)]
+enum Command {
+    /// Start the ranks of a program on this node
+    Run(run::Arguments),
+    /// Measure a collective over a range of sizes, and check its results
+    Perf(perf::Arguments),
+    /// Show what this machine offers, and why not the rest
+    Probe(probe::Arguments),
+    /// Show which route a collective takes, and why
+    Explain(explain::Arguments),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::try_parse() {
+        Ok(Command::Run(arguments)) => run::main(&arguments),
+        Ok(Command::Perf(arguments)) => perf::main(&arguments),
+        Ok(Command::Probe(arguments)) => probe::main(&arguments).map(|()| ExitCode::SUCCESS),
+        Ok(Command::Explain(arguments)) => explain::main(&arguments).map(|()| ExitCode::SUCCESS),
+        Err(error) => return report_usage(&error),
+    };
+    outcome.unwrap_or_else(|error| {
+        if output::is_closed_pipe(&error) {
+            return ExitCode::SUCCESS;
+        }
+        output::note(format_args!("{error:#}"));
+        ExitCode::FAILURE
+    })
+}
+
+/// Puts clap's complaint and its tips on one line, without the usage text that follows them.
+fn report_usage(error: &clap::Error) -> ExitCode {
+    if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        error.exit();
+    }
+    let text = error.to_string();
+    let paragraphs = text.trim_start_matches("error: ").split("\n\n");
+    let complaint: Vec<String> = paragraphs
+        .take_while(|paragraph| !paragraph.starts_with("Usage:") && !paragraph.starts_with("For more"))
+        .map(|paragraph| paragraph.split_whitespace().collect::<Vec<_>>().join(" "))
+        .collect();
+    output::note(complaint.join("; "));
+    ExitCode::from(BAD_USAGE)
+}

@@ -1,0 +1,165 @@
+//! `unisono explain`: which route a collective takes, and what the others would cost.
+
+use std::collections::BTreeMap;
+use std::iter;
+
+use anyhow::Result;
+use comfy_table::CellAlignment;
+use unisono::text::show_bytes;
+use unisono::{Explanation, Kind, Question, Scalar, Settings};
+
+use crate::output::{counted, print, table};
+use crate::run::usable_cores;
+use crate::sizes::{Size, Sweep};
+
+/// With more sizes than this, costs are shown only where the route changes, and at the ends.
+const MOST_COLUMNS: usize = 8;
+/// The selector is asked and no rank starts, so this may be far more than `run` allows.
+const MOST_RANKS: i64 = 1 << 20;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The collective, such as allreduce, bcast or reduce-scatter
+    collective: Kind,
+    /// Members of the team, all on one node
+    #[arg(short = 'n', long, allow_negative_numbers = true)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=MOST_RANKS))]
+    ranks: u32,
+    #[command(flatten)]
+    sweep: Sweep,
+    /// The cores that the ranks share
+    #[arg(long, default_value_t = usable_cores(), value_parser = clap::value_parser!(u32).range(1..))]
+    cores: u32,
+    /// Reduce with an operation that does not commute
+    #[arg(long)]
+    non_commutative: bool,
+}
+
+/// What the selector is asked about a call with a predefined operation, on this machine.
+pub fn question(kind: Kind, ranks: u32, scalar: Scalar, size: Size) -> Question {
+    let bytes = size.block * scalar.size() as u64;
+    Question { kind, ranks, cores: usable_cores(), bytes, ordered: false, rounds_once: scalar.is_half() }
+}
+
+/// The selector's answers for one size.
+struct Answer {
+    size: String,
+    explanation: Explanation,
+    /// The route under each [variant](variants) of the settings.
+    routes: Vec<String>,
+}
+
+pub fn main(arguments: &Arguments) -> Result<()> {
+    let &Arguments { collective: kind, ranks, ref sweep, cores, non_commutative: ordered } = arguments;
+    let settings = unisono::settings_from_environment()?;
+    let variants = variants(&settings, kind);
+    let answer = |size: Size| {
+        let question = Question { cores, ordered, ..question(kind, ranks, sweep.scalar, size) };
+        let route = |settings| unisono::explain(settings, &question).chosen.unwrap_or_else(|_| "none".into());
+        Answer {
+            size: show_bytes(size.bytes),
+            explanation: unisono::explain(&settings, &question),
+            routes: variants.iter().map(|(_, settings)| route(settings)).collect(),
+        }
+    };
+    let answers: Vec<Answer> = sweep.sizes(kind, ranks).into_iter().map(answer).collect();
+
+    let data = if kind.moves_data() { format!(" of {}", sweep.scalar) } else { String::new() };
+    let order = if ordered && kind.reduces() { ", with an operation that does not commute" } else { "" };
+    print(format_args!("{kind}{data} on {} and {}{order}", counted(ranks, "rank"), counted(cores, "core")))?;
+    print_routes(&answers, &variants)?;
+    print_costs(&answers)?;
+    print_refusals(&answers)?;
+    print_notes(kind, &settings, sweep.scalar)?;
+    // The call itself would fail, so this does too.
+    Ok(answers.into_iter().try_for_each(|answer| answer.explanation.chosen.map(drop))?)
+}
+
+/// The settings in force, and then each change to them that bears on the route, with their headings.
+fn variants(settings: &Settings, kind: Kind) -> Vec<(String, Settings)> {
+    let mut variants = vec![("route".to_owned(), settings.clone())];
+    if settings.route_for(kind).is_some() {
+        let mut unforced = settings.clone();
+        unforced.routes.clear();
+        variants.push(("without UNISONO_ROUTE".to_owned(), unforced));
+    }
+    if kind.reduces() {
+        let mut toggled = settings.clone();
+        toggled.reproducible ^= true;
+        variants.push((format!("with UNISONO_REPRODUCIBLE={}", u8::from(toggled.reproducible)), toggled));
+    }
+    variants
+}
+
+fn print_routes(answers: &[Answer], variants: &[(String, Settings)]) -> Result<()> {
+    let headings = iter::once("size".to_owned()).chain(variants.iter().map(|(heading, _)| heading.clone()));
+    let ranges = answers.chunk_by(|one, next| one.routes == next.routes).map(|range| {
+        let sizes = match range {
+            [first, .., last] => format!("{} to {}", first.size, last.size),
+            _ => range[0].size.clone(),
+        };
+        iter::once(sizes).chain(range[0].routes.iter().cloned())
+    });
+    Ok(print(format_args!("\nRoutes taken\n{}", table(ranges).set_header(headings).trim_fmt()))?)
+}
+
+fn print_costs(answers: &[Answer]) -> Result<()> {
+    let is_shown = |&at: &usize| {
+        answers.len() <= MOST_COLUMNS
+            || [0, answers.len() - 1].contains(&at)
+            || answers[at].routes[0] != answers[at - 1].routes[0]
+    };
+    let shown: Vec<&Answer> = (0..answers.len()).filter(is_shown).map(|at| &answers[at]).collect();
+    let cell = |answer: &Answer, route: &str| {
+        let offer = answer.explanation.offers.iter().find(|offer| offer.route == route)?;
+        let mark = if answer.routes[0] == route { "*" } else { "" };
+        offer.cost.as_ref().ok().map(|nanoseconds| format!("{mark}{:.2}", nanoseconds / 1e3))
+    };
+    let rows = answers[0].explanation.offers.iter().filter_map(|offer| {
+        let cells: Vec<_> = shown.iter().map(|answer| cell(answer, &offer.route)).collect();
+        let serves = cells.iter().any(Option::is_some);
+        let cells = cells.into_iter().map(|cell| cell.unwrap_or_else(|| "-".to_owned()));
+        serves.then(|| iter::once(offer.route.clone()).chain(cells))
+    });
+    let mut costs = table(rows);
+    costs.set_header(iter::once("route").chain(shown.iter().map(|answer| answer.size.as_str())));
+    costs.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+    Ok(print(format_args!("\nModelled time in us, not measured (* is taken)\n{}", costs.trim_fmt()))?)
+}
+
+fn print_refusals(answers: &[Answer]) -> Result<()> {
+    let mut by_reason = BTreeMap::<&str, Vec<&str>>::new();
+    for offer in answers.iter().flat_map(|answer| &answer.explanation.offers) {
+        let Err(reason) = &offer.cost else { continue };
+        let routes = by_reason.entry(reason).or_default();
+        if !routes.contains(&offer.route.as_str()) {
+            routes.push(&offer.route);
+        }
+    }
+    for (reason, routes) in by_reason {
+        print(format_args!("\nDeclined, because {reason}\n  {}", routes.join(", ")))?;
+    }
+    Ok(())
+}
+
+fn print_notes(kind: Kind, settings: &Settings, scalar: Scalar) -> Result<()> {
+    let forcing = match settings.route_for(kind) {
+        Some(route) => format!("UNISONO_ROUTE forces {route}, whatever it costs."),
+        None => format!("The cheapest route is taken. UNISONO_ROUTE={kind}=NAME forces another."),
+    };
+    let notes = [
+        (true, forcing.as_str()),
+        (kind.reduces(), "UNISONO_REPRODUCIBLE=1 allows only routes that combine all ranks in one pass."),
+        (kind.reduces() && scalar.is_half(), "16-bit floats always need such a route, to be rounded once."),
+        (
+            kind.has_private_counts(),
+            "No rank knows all the counts, so one guessed size stands for every size.",
+        ),
+        (
+            kind.moves_data() && !kind.has_private_counts(),
+            "A rank's block is modelled as the power of two at or below its size.",
+        ),
+    ];
+    let notes: Vec<&str> = notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect();
+    Ok(print(format_args!("\n{}", notes.join("\n")))?)
+}

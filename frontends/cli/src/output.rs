@@ -1,0 +1,42 @@
+//! What the commands share in their output.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use comfy_table::{Row, Table, presets};
+use serde::Serialize;
+
+/// The version of the CSV and JSON formats. A new field does not change it; a changed meaning does.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// Writes a line to standard error, in one write so that the lines of several ranks do not mix.
+pub fn note(message: impl Display) {
+    io::stderr().write_all(format!("unisono: {message}\n").as_bytes()).ok();
+}
+
+/// Writes a line to standard output. Unlike `println!`, it does not panic on a closed pipe.
+pub fn print(text: impl Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{text}")
+}
+
+pub fn print_json(document: &impl Serialize) -> io::Result<()> {
+    print(serde_json::to_string_pretty(document)?)
+}
+
+/// Whether the reader of our output has seen enough, which is no failure.
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// Aligned columns without borders.
+pub fn table(rows: impl IntoIterator<Item = impl Into<Row>>) -> Table {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).add_rows(rows);
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((2, 0)));
+    table
+}
+
+/// `1 rank`, `2 ranks`.
+pub fn counted(count: u32, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,101 @@
+//! The sizes of a sweep, and what a size means for each collective.
+
+use std::iter;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, bail, ensure};
+use unisono::{Kind, Scalar, text};
+
+/// Rounding up to whole blocks cannot overflow below this, and no memory is as large.
+const MOST_BYTES: u64 = 1 << 60;
+
+/// The arguments that say how much data a call has.
+#[derive(clap::Args)]
+pub struct Sweep {
+    /// Bytes in a rank's largest buffer: FIRST:LAST (doubling), FIRST:LAST:FACTOR, or a list with commas
+    #[arg(long, default_value = "8:16M")]
+    sizes: Sizes,
+    /// The type of the elements, such as i32, u8, bf16, f64, complex_f32 or located_f64
+    #[arg(long = "type", value_name = "TYPE", default_value = "f32")]
+    pub scalar: Scalar,
+}
+
+/// One size of one collective.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Size {
+    /// Bytes in a rank's largest buffer, which is what nccl-tests calls the size.
+    pub bytes: u64,
+    /// Elements in one rank's block; the mean, where blocks are uneven.
+    pub block: u64,
+}
+
+impl Sweep {
+    /// Rounds each size down to whole elements in each block, but not to none, and drops repeats.
+    pub fn sizes(&self, kind: Kind, ranks: u32) -> Vec<Size> {
+        let blocks = if kind.has_wide_source() || kind.has_wide_destination() { ranks } else { 1 };
+        let step = self.scalar.size() as u64 * u64::from(blocks);
+        let round = |&bytes: &u64| {
+            let block = if kind.moves_data() && bytes > 0 { (bytes / step).max(1) } else { 0 };
+            Size { bytes: block * step, block }
+        };
+        let mut sizes: Vec<Size> = self.sizes.0.iter().map(round).collect();
+        sizes.dedup();
+        sizes
+    }
+}
+
+/// In ascending order.
+#[derive(Clone, Debug)]
+struct Sizes(Vec<u64>);
+
+impl FromStr for Sizes {
+    type Err = anyhow::Error;
+
+    fn from_str(list: &str) -> Result<Self> {
+        let mut sizes = list.split(',').map(range).collect::<Result<Vec<_>>>()?.concat();
+        sizes.sort_unstable();
+        Ok(Self(sizes))
+    }
+}
+
+fn range(item: &str) -> Result<Vec<u64>> {
+    let (first, last, factor) = match item.split(':').collect::<Vec<_>>()[..] {
+        [only] => (only, only, "2"),
+        [first, last] => (first, last, "2"),
+        [first, last, factor] => (first, last, factor),
+        _ => bail!("a range is FIRST:LAST or FIRST:LAST:FACTOR"),
+    };
+    let (first, last) = (text::bytes(first)?, text::bytes(last)?);
+    let factor = factor.trim().parse().ok().filter(|&factor: &u64| factor >= 2);
+    let factor = factor.context("the factor must be a whole number, 2 or more")?;
+    ensure!(first <= last, "the range ends before it starts");
+    ensure!(last <= MOST_BYTES, "no memory holds {}", text::show_bytes(last));
+    let sizes = iter::successors(Some(first), |size| size.checked_mul(factor).map(|next| next.max(1)));
+    Ok(sizes.take_while(|&size| size <= last).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn bytes_of(sizes: &str, kind: Kind) -> Vec<u64> {
+        let sweep = Sweep { sizes: sizes.parse().unwrap(), scalar: Scalar::F32 };
+        sweep.sizes(kind, 3).iter().map(|size| size.bytes).collect()
+    }
+
+    #[test]
+    fn ranges_factors_and_lists_combine() {
+        assert_eq!(bytes_of("4KiB,8:32,64:1k:4", Kind::Allreduce), [8, 16, 32, 64, 256, 1024, 4096]);
+        assert_eq!(bytes_of("0:8", Kind::Allreduce), [0, 4, 8]);
+    }
+
+    #[test]
+    fn a_size_covers_the_blocks_of_all_ranks() {
+        assert_eq!(bytes_of("4:64", Kind::Allgather), [12, 24, 60]);
+    }
+
+    #[test]
+    fn a_collective_without_data_has_one_size() {
+        assert_eq!(bytes_of("8:16M", Kind::Barrier), [0]);
+    }
+}
