@@ -26,5 +26,5 @@ pub use provider::{NativeTask, Offer, Provider, Query};
 pub use rank::{ContextRank, MAX_TEAM_SIZE, RankMap, TeamRank};
 pub use scalar::{Complex, Element, Located, LongDouble, Scalar, bf16, f16};
 pub use settings::Settings;
-pub use transport::{Arrival, Capabilities, Form, Link, Loan, PeerState, Traffic, Transport};
+pub use transport::{Arrival, Capabilities, Form, Link, Loan, Peek, PeerState, Traffic, Transport};
 pub use wire::{Channel, Envelope, Key, Part, Signature};

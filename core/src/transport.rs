@@ -52,6 +52,17 @@ pub struct Arrival {
     pub payload: *const [u8],
 }
 
+/// What [`Transport::peek`] saw.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Peek {
+    /// No piece has come.
+    Nothing,
+    /// The message that was described. Its payload stays here until it is skipped.
+    Expected(*const u8),
+    /// Anything else, or the transport cannot tell.
+    Other,
+}
+
 /// A sender's buffer that one receiver may read. Only the transport knows what the words mean.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
@@ -115,6 +126,18 @@ pub trait Transport {
 
     /// Gives back the oldest piece that was received from the peer and is still held.
     fn release(&mut self, from: ContextRank);
+
+    /// Looks at the next piece from a peer without receiving it, polling up to `spins` more times, for
+    /// a whole message with just this envelope and length. This shortcut is what makes a small call cheap.
+    fn peek(&mut self, _from: ContextRank, _envelope: &Envelope, _len: usize, _spins: u32) -> Peek {
+        Peek::Other
+    }
+
+    /// Receives and releases the message that [`Transport::peek`] found. No other piece is held.
+    fn skip(&mut self, from: ContextRank) {
+        self.receive(from).ok();
+        self.release(from);
+    }
 
     /// The shortest buffer that [`Transport::lend`] may take just now.
     fn shortest_loan(&self) -> usize;

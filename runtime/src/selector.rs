@@ -89,12 +89,15 @@ pub fn choose(providers: &[Box<dyn Provider>], query: &Query, forced: Option<&st
     }
 }
 
-/// The route of that name and its answer. An unknown name is an error, whatever the query.
-pub fn named(
-    providers: &[Box<dyn Provider>],
-    query: &Query,
-    name: &str,
-) -> Result<(Route, Result<f64, String>)> {
+/// Fails if no route has this name.
+pub fn check_name(providers: &[Box<dyn Provider>], name: &str) -> Result<()> {
+    // Providers name all their routes, whatever they are asked.
+    let link = Link { latency_ns: 1.0, overhead_ns: 1.0, bytes_per_ns: 1.0, multicast: false, crowding: 1.0 };
+    named(providers, &query(Kind::Barrier, 1, 0, [false; 2], link), name).map(drop)
+}
+
+/// The route of that name, and its answer.
+fn named(providers: &[Box<dyn Provider>], query: &Query, name: &str) -> Result<(Route, Result<f64, String>)> {
     let native: Vec<_> = native_offers(providers, query).map(|offer| (offer.0.name(), offer)).collect();
     match text::choose("route", name, native.iter().map(|(name, offer)| (name.as_str(), offer))) {
         Ok(offer) => Ok(offer.clone()),

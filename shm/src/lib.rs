@@ -11,6 +11,7 @@ mod cma;
 mod copy;
 mod fault;
 mod heap;
+mod inbox;
 mod layout;
 mod ledger;
 mod lender;

@@ -99,16 +99,23 @@ impl<T> Consumer<T> {
         Self { ring, received: 0, released: 0 }
     }
 
-    /// Reads the next message, if it has come. It stays as it is until it is released.
+    /// Reads the next message, if it has come, and leaves it next.
+    #[inline(always)]
+    pub fn peek<R>(&self, read: impl FnOnce(*const T) -> R) -> Option<R> {
+        let slot = self.ring.slot(self.received);
+        (slot.stamp.load(Ordering::Acquire) == (self.received + 1) as u32).then(|| slot.contents.with(read))
+    }
+
+    /// Moves past the message that was peeked at. It stays as it is until it is released.
+    #[inline(always)]
+    pub fn accept(&mut self) {
+        self.received += 1;
+    }
+
+    /// Reads and accepts the next message, if it has come.
     #[inline(always)]
     pub fn pop<R>(&mut self, read: impl FnOnce(*const T) -> R) -> Option<R> {
-        let slot = self.ring.slot(self.received);
-        if slot.stamp.load(Ordering::Acquire) != (self.received + 1) as u32 {
-            return None;
-        }
-        let message = slot.contents.with(read);
-        self.received += 1;
-        Some(message)
+        self.peek(read).inspect(|_| self.accept())
     }
 
     /// Lets the producer reuse the oldest message that was popped and is still held.

@@ -1,22 +1,21 @@
 //! Puts the parts together as a [`Transport`].
 
-use std::ptr;
 use std::sync::Arc;
 
 use unisono_core::{
-    Arrival, Bootstrap, Capabilities, ContextRank, Envelope, Error, Form, Link, Loan, MemoryKind, PeerState,
-    Result, Settings, Traffic, Transport,
+    Arrival, Bootstrap, Capabilities, ContextRank, Envelope, Link, Loan, MemoryKind, Peek, PeerState, Result,
+    Settings, Traffic, Transport,
 };
 
 use crate::borrower::{self, Borrower};
 use crate::bulletin::Bulletin;
 use crate::heap::Heap;
-use crate::layout::{INLINE_BYTES, Letter, POOL_BYTES};
+use crate::inbox::Inbox;
+use crate::layout::POOL_BYTES;
 use crate::lender::{self, Lender, Mechanism};
 use crate::node::Node;
 use crate::outbox::{Outbox, Receivers, Tally};
 use crate::rendezvous;
-use crate::ring::Consumer;
 use crate::xpmem::Segment;
 
 /// The transport's name in `UNISONO_TRANSPORTS`.
@@ -33,12 +32,6 @@ pub fn capabilities(crowding: f64) -> Capabilities {
         buffered_bytes: POOL_BYTES,
         link: Link { latency_ns: 200.0, overhead_ns: 15.0, bytes_per_ns: 15.0, multicast: true, crowding },
     }
-}
-
-struct Inbox {
-    ring: Consumer<Letter>,
-    /// The sender's region, which its letters point into.
-    region: *const u8,
 }
 
 /// One rank's end of the shared-memory transport.
@@ -67,14 +60,10 @@ impl Shm {
         for (number, member) in members.iter().enumerate() {
             local[member.index()] = number as u16;
         }
-        let inbox = |peer| Inbox {
-            // SAFETY: this rank's end of each ring is made here and nowhere else, and is kept beside the node.
-            ring: Consumer::new(unsafe { node.ring(peer, node.me) }),
-            region: node.region(peer),
-        };
         Ok(Self {
             local: local.into(),
-            inboxes: (0..members.len()).map(inbox).collect(),
+            // SAFETY: this rank's end of each ring is made here and nowhere else, and is kept beside the node.
+            inboxes: (0..members.len()).map(|peer| unsafe { Inbox::new(&node, peer) }).collect(),
             // SAFETY: as above.
             outbox: unsafe { Outbox::new(&node) },
             last_call: &node.status(node.me).last_call,
@@ -129,31 +118,19 @@ impl Transport for Shm {
 
     #[inline(always)]
     fn receive(&mut self, from: ContextRank) -> Result<Option<Arrival>> {
-        let Inbox { ring, region } = &mut self.inboxes[self.local(from)];
-        let region_bytes = self.node.layout.region_bytes;
-        let read = |letter: *const Letter| {
-            // SAFETY: the sender has published the slot, and leaves it alone until we release it.
-            let (envelope, word, body) =
-                unsafe { ((*letter).envelope, (*letter).word, &raw const (*letter).body) };
-            let len = (word & Letter::LEN) as usize;
-            let start = if len <= INLINE_BYTES {
-                body.cast()
-            } else {
-                // SAFETY: as above.
-                let offset = unsafe { body.cast::<u64>().read() } as usize;
-                if offset.saturating_add(len) > region_bytes {
-                    return Err(Error::system("receive a message", "it points outside the sender's memory"));
-                }
-                region.wrapping_add(offset)
-            };
-            let form = match word & !Letter::LEN {
-                0 => Form::Last,
-                Letter::MORE => Form::More,
-                _ => Form::Loan,
-            };
-            Ok(Arrival { envelope, form, payload: ptr::slice_from_raw_parts(start, len) })
-        };
-        ring.pop(read).transpose()
+        self.inboxes[self.local(from)].receive()
+    }
+
+    #[inline(always)]
+    fn peek(&mut self, from: ContextRank, envelope: &Envelope, len: usize, spins: u32) -> Peek {
+        self.inboxes[self.local(from)].peek(envelope, len, spins)
+    }
+
+    #[inline(always)]
+    fn skip(&mut self, from: ContextRank) {
+        let ring = &mut self.inboxes[self.local(from)].ring;
+        ring.accept();
+        ring.release();
     }
 
     #[inline(always)]

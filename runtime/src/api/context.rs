@@ -208,9 +208,8 @@ impl<'a> Builder<'a> {
 /// A misspelt name is an error now, and not at some later call.
 fn check_names(settings: Settings, providers: &[Box<dyn Provider>]) -> Result<Settings> {
     backends::check_transports(&settings)?;
-    let query = selector::query(Kind::Barrier, 1, 0, [false; 2], unisono_shm::capabilities(1.0).link);
     for name in Kind::ALL.iter().filter_map(|&kind| settings.route_for(kind)) {
-        selector::named(providers, &query, name).map_err(|error| error.within("UNISONO_ROUTE"))?.1.ok();
+        selector::check_name(providers, name).map_err(|error| error.within("UNISONO_ROUTE"))?;
     }
     Ok(settings)
 }

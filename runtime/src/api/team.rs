@@ -3,12 +3,11 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::task::Poll;
 
-use unisono_core::{Call, Channel, Error, Kind, RankMap, Result, TeamRank, Transport};
+use unisono_core::{Call, Channel, Error, RankMap, Result, TeamRank};
 
 use super::context::Owner;
 use super::{Collective, Single, Threading};
 use crate::engine::TeamState;
-use crate::selector;
 use crate::shared::Shared;
 
 /// An ordered set of ranks that call collectives together. Clones are the same team.
@@ -138,19 +137,7 @@ impl<M: Threading> Team<M> {
     /// Forces a route on this team's later calls, in place of `UNISONO_ROUTE`. With `None`, the selector
     /// chooses. All members must do the same.
     pub fn force_route(&self, route: Option<&str>) -> Result<()> {
-        let engine = self.shared().hold();
-        if let Some(name) = route {
-            let query = selector::query(
-                Kind::Barrier,
-                self.size(),
-                0,
-                [false; 2],
-                engine.transport().capabilities().link,
-            );
-            selector::named(&engine.providers, &query, name)?.1.ok();
-        }
-        self.state().routes.borrow_mut().force(route.map(str::to_owned));
-        Ok(())
+        self.shared().hold().force_route(self.state(), route)
     }
 
     /// Whether no request on this team is in progress.

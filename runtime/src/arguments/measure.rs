@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use unisono_core::{Data, Datatype, Error, Kind, Result, Scalar, Shape, TeamRank};
 
-/// No buffer starts in the first page, so an address there is a null pointer plus an offset.
-const FIRST_ADDRESS: usize = 4096;
+/// Where a buffer can lie. An address in the first page is a null pointer plus an offset.
+pub const ADDRESSES: Range<usize> = 4096..1 << 62;
 
 /// The source or the destination of a call.
 pub struct Side<'a> {
@@ -48,7 +48,7 @@ pub fn measure(side: &Side<'_>, me: TeamRank, ranks: u32, working: Option<Scalar
         && !(side.wide && (side.kind.is_uneven() || count % blocks != 0))
         // Nothing this small overflows, and what is larger can afford the full treatment.
         && count < 1 << 32
-        && (FIRST_ADDRESS..1 << 62).contains(&start)
+        && ADDRESSES.contains(&start)
     {
         let own_bytes = if side.wide { count / blocks } else { count } * scalar.size();
         let own_offset = if side.wide { (own_bytes * me.index()) as isize } else { 0 };
@@ -83,7 +83,7 @@ fn measure_each_block(side: &Side<'_>, me: TeamRank, ranks: u32, working: Option
             in_bytes(first).filter(|offset| offset.checked_add(bytes).is_some()).ok_or_else(stray)?;
         let span = addresses(side.data, first, count as usize);
         let span = span.ok_or_else(|| if first == 0 { overflow() } else { stray() })?;
-        if span.start < FIRST_ADDRESS && !matches!(datatype, Datatype::Opaque(_)) {
+        if span.start < ADDRESSES.start && !matches!(datatype, Datatype::Opaque(_)) {
             return Err(
                 side.refuse(format_args!("buffer is missing (null), but its count{} is {count}", which()))
             );
@@ -139,6 +139,7 @@ fn addresses(data: &Data<'_>, first: isize, count: usize) -> Option<Range<usize>
             first.checked_mul(size)?..first.checked_add_unsigned(count)?.checked_mul(size)?
         }
     };
-    let address = |offset| data.base.addr().checked_add_signed(offset).filter(|&address| address < 1 << 62);
+    let address =
+        |offset| data.base.addr().checked_add_signed(offset).filter(|&address| address < ADDRESSES.end);
     Some(address(offsets.start)?..address(offsets.end)?)
 }

@@ -7,13 +7,13 @@ use std::ptr;
 
 use unisono_core::{Call, Data, Datatype, Error, Kind, MemoryKind, Op, Operator, Result, Scalar, TeamRank};
 
-use measure::{Measure, Side, measure};
+use measure::{ADDRESSES, Measure, Side, measure};
 
 /// A checked call. Sizes are in packed bytes of the type that a reduction works in.
 #[derive(Clone, Copy)]
 pub struct Geometry {
-    /// The bases of source and destination.
-    pub bases: [*mut u8; 2],
+    /// Bytes from the start to the end of the source, and of the destination, as the caller passed them.
+    pub spans: [usize; 2],
     /// Whether this rank uses the source, and the destination.
     pub uses: [bool; 2],
     /// Bytes in one rank's block; the mean, where blocks are uneven.
@@ -38,6 +38,18 @@ struct Arithmetic {
     converts: bool,
 }
 
+/// Whether plain buffers of these spans are both present and do not meet. If so, all else that
+/// [`check`] finds is the same wherever they lie.
+#[inline(always)]
+pub fn are_apart(call: &Call<'_>, geometry: &Geometry) -> bool {
+    let ([read, written], [from, into]) =
+        (geometry.spans, [call.source.base.addr(), call.destination.base.addr()]);
+    let is_present = |start: usize, len: usize| len == 0 || ADDRESSES.contains(&start);
+    is_present(from, read)
+        && is_present(into, written)
+        && (read == 0 || written == 0 || from + read <= into || into + written <= from)
+}
+
 #[inline(always)]
 pub fn check(call: &Call<'_>, me: TeamRank, ranks: u32) -> Result<Geometry> {
     let kind = call.kind;
@@ -54,7 +66,7 @@ pub fn check(call: &Call<'_>, me: TeamRank, ranks: u32) -> Result<Geometry> {
     };
     let Arithmetic { element, reduction, converts } = arithmetic(call, in_place)?;
     let mut geometry = Geometry {
-        bases: [call.source.base, call.destination.base],
+        spans: [0; 2],
         uses,
         block_bytes: 0,
         element,
@@ -82,6 +94,7 @@ pub fn check(call: &Call<'_>, me: TeamRank, ranks: u32) -> Result<Geometry> {
     };
     let read = if uses[0] { Some(take(&source)?) } else { None };
     let written = if uses[1] { Some(take(&destination)?) } else { None };
+    geometry.spans = [&read, &written].map(|side| side.as_ref().map_or(0, |side| side.hull.len()));
     if let (Some(read), Some(written)) = (&read, &written) {
         if read.own_bytes != written.own_bytes {
             return Err(unequal_blocks(read, written));

@@ -2,6 +2,8 @@
 //!
 //! The engine is handed its transport, compute and clock, so a test can simulate all three.
 
+mod memo;
+mod planning;
 mod routes;
 mod task;
 mod team;
@@ -12,23 +14,18 @@ use std::ptr::NonNull;
 use std::task::Poll;
 use std::time::Duration;
 
-use unisono_algorithms::Position;
-use unisono_core::settings::LogLevel;
 use unisono_core::{
-    Call, Channel, Compute, ContextRank, Envelope, Error, ErrorKind, MAX_TEAM_SIZE, Provider, RankMap,
-    Result, Settings, Signature, Transport,
+    Call, Channel, Compute, ContextRank, Error, ErrorKind, MAX_TEAM_SIZE, Provider, RankMap, Result,
+    Settings, Transport,
 };
 
-use crate::arguments::{self, Geometry};
 use crate::directory::Directory;
 use crate::event::Event;
-use crate::executor::{Executor, Outcome, Progress, Whole};
-use crate::log::log;
-use crate::selector;
+use crate::executor::{Executor, Fault, Outcome, Progress, Whole};
 use crate::stats::Stats;
-use routes::{Case, Choice};
+use memo::{Form, Memo};
 pub use task::{Callback, Task};
-use task::{Extra, Stage};
+use task::{Extra, Plan, Stage};
 pub use team::TeamState;
 
 /// Idle boxes beyond this many are freed.
@@ -44,6 +41,7 @@ pub struct Engine<T, C> {
     directory: Directory,
     clock: Clock,
     stats: Stats,
+    memo: Memo,
     queue: Vec<NonNull<Task>>,
     /// Tasks that have ended, and whose callbacks have yet to be called.
     ended: VecDeque<NonNull<Task>>,
@@ -58,6 +56,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             executor: Executor::new(transport, compute, directory.size()),
             settings,
             providers: Vec::new(),
+            memo: Memo::new(),
             stats: Stats { rank: directory.me, ..Stats::default() },
             awaited: Vec::with_capacity(directory.size().min(1024) as usize),
             directory,
@@ -106,6 +105,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             // SAFETY: as above.
             unsafe { self.abort(task) };
         }
+        self.memo.forget(team.channel);
         self.executor.mailbox.flush();
         if self.executor.mailbox.has_stash() {
             let channels = team.channels();
@@ -119,29 +119,17 @@ impl<T: Transport, C: Compute> Engine<T, C> {
     /// The team, the call and all that it points to stay valid and in place while the task is used.
     #[inline(always)]
     pub unsafe fn prepare(&mut self, team: &TeamState, call: &Call<'_>) -> Result<Task> {
-        let geometry =
-            arguments::check(call, team.me, team.size).map_err(|error| self.refuse(team, call, error))?;
-        let case = Case::of(call, &geometry);
-        // SAFETY: the table is borrowed only within the engine's methods, and none of those is running.
-        let recent = unsafe { &*team.routes.as_ptr() }.recent(case);
-        let (choice, extra) = match recent {
-            Some(choice) => (choice, None),
-            None => self
-                .select(team, call, geometry.root, geometry.in_place, case)
-                .map_err(|error| self.refuse(team, call, error))?,
-        };
-        let Geometry { root, reduction, block_bytes, .. } = geometry;
-        let signature = Signature::new(call.kind, root.0 as u16, reduction).on_route(choice.number);
-        let envelope = Envelope { key: Default::default(), signature, bytes: block_bytes as u64 };
-        Ok(Task {
+        let task = |plan, extra| Task {
             team: team.into(),
             call: NonNull::from(call).cast(),
-            geometry,
-            choice,
-            envelope,
+            plan,
             whole: Whole::default(),
             extra,
-        })
+        };
+        match Form::of(team.channel, call).and_then(|form| self.memo.recall(&form, call)) {
+            Some(plan) => Ok(task(*plan, None)),
+            None => self.plan(team, call).map(|(plan, extra)| task(plan, extra)),
+        }
     }
 
     /// Starts a task, and takes it as far as it goes. A missing message is polled for up to `spins` more
@@ -153,14 +141,13 @@ impl<T: Transport, C: Compute> Engine<T, C> {
     pub unsafe fn start(&mut self, task: &mut Task, spins: u32) -> Poll<Result<()>> {
         self.number(task)?;
         let spins = if self.queue.is_empty() { spins } else { 0 };
-        let fragment_bytes = task.team().fragment_bytes;
         let outcome = match task.split() {
-            Some((work, whole, None)) if Whole::suits(&self.executor, &work, fragment_bytes) => {
+            Some((work, whole, None)) if !whole.is_outgrown => {
                 // SAFETY: the caller's promise.
-                unsafe { whole.advance(&mut self.executor, &work, spins) }
+                Ok(unsafe { whole.advance(&mut self.executor, &work, spins) })
             }
             // SAFETY: as above.
-            _ => unsafe { self.launch(task).and_then(|()| self.advance(task, spins)) },
+            _ => unsafe { self.advance(task, spins) },
         };
         match outcome {
             Ok(Progress::Finished) if task.extra.is_none() => Poll::Ready(Ok(())),
@@ -274,79 +261,68 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         if team.failure.get().is_some() {
             return Err(watchdog::failed_before(team, task.call()));
         }
-        (task.envelope.key, task.whole) = (team.next_key(task.call().tag), Whole::default());
-        self.executor.mailbox.transport.announce(&task.envelope);
-        let row = &mut self.stats.routes[task.choice.row as usize];
-        (row.calls, row.bytes) = (row.calls + 1, row.bytes.wrapping_add(task.envelope.bytes));
+        (task.plan.envelope.key, task.whole) = (team.next_key(task.call().tag), task.plan.start);
+        task.whole.is_outgrown |= task.plan.geometry.block_bytes >= self.transport().shortest_loan();
+        self.executor.mailbox.transport.announce(&task.plan.envelope);
+        let row = &mut self.stats.routes[task.plan.choice.row as usize];
+        (row.calls, row.bytes) = (row.calls + 1, row.bytes.wrapping_add(task.plan.envelope.bytes));
         Ok(())
     }
 
-    /// Sets a numbered task up to advance.
+    /// Hands a task that has outgrown the hot path to a pipeline, or to its provider.
     ///
     /// # Safety
     /// Its call is valid.
-    #[inline(never)]
-    unsafe fn launch(&mut self, task: &mut Task) -> Outcome<()> {
-        let (team, call, choice, envelope) = (task.team(), task.call(), task.choice, task.envelope);
-        self.extra(task);
-        let stage = match task.split() {
-            Some((work, whole, _))
-                if !whole.is_outgrown && Whole::suits(&self.executor, &work, team.fragment_bytes) =>
-            {
-                Stage::Whole
-            }
-            Some((work, whole, extra)) => {
-                // SAFETY: the caller's promise.
-                unsafe {
-                    extra.expect("it was just made").pipeline.start(&work, team.fragment_bytes, *whole)
-                };
-                Stage::Pipeline
-            }
-            None => {
-                let (provider, route) = (
-                    &mut self.providers[usize::from(choice.provider)],
-                    &self.stats.routes[choice.row as usize].route,
-                );
-                // SAFETY: the call outlives the task, which drops the provider's when it ends.
-                Stage::Native(unsafe { provider.start(route, call, &team.members, team.me, &envelope) }?)
-            }
-        };
-        self.extra(task).stage = stage;
-        Ok(())
+    unsafe fn launch(&mut self, task: &mut Task) -> Result<Stage> {
+        let (team, call, Plan { choice, envelope, .. }) = (task.team(), task.call(), task.plan);
+        if let Some((work, whole, Some(extra))) = task.split() {
+            // SAFETY: the caller's promise.
+            unsafe { extra.pipeline.start(&work, team.fragment_bytes, *whole) };
+            return Ok(Stage::Pipeline);
+        }
+        let (provider, route) = (
+            &mut self.providers[usize::from(choice.provider)],
+            &self.stats.routes[choice.row as usize].route,
+        );
+        // SAFETY: the call outlives the task, which drops the provider's when it ends.
+        unsafe { provider.start(route, call, &team.members, team.me, &envelope) }.map(Stage::Native)
     }
 
     /// # Safety
-    /// The task has been launched or gated, and its call is valid.
+    /// The task has its number, and its call is valid.
     #[inline(never)]
     unsafe fn advance(&mut self, task: &mut Task, spins: u32) -> Outcome<Progress> {
         if let Some(failure) = task.team().failure.get() {
-            return Err(Box::new(crate::executor::Fault::Reported(failure.clone())));
+            return Err(Box::new(Fault::Reported(failure.clone())));
         }
-        let must_launch = task.whole.is_outgrown;
-        let must_launch = match &mut self.extra(task).stage {
-            Stage::Native(native) => {
-                return Ok(if native.poll()?.is_ready() { Progress::Finished } else { Progress::Stuck });
+        let is_outgrown = task.whole.is_outgrown;
+        let stage = &mut self.extra(task).stage;
+        if let Stage::Gated(events) = stage {
+            if Event::all(events)
+                .map_err(|error| error.within("a task that it waited for failed"))?
+                .is_pending()
+            {
+                return Ok(Progress::Stuck);
             }
-            Stage::Gated(events) => match Event::all(events) {
-                Poll::Ready(outcome) => outcome
-                    .map(|()| true)
-                    .map_err(|error| error.within("a task that it waited for failed"))?,
-                Poll::Pending => return Ok(Progress::Stuck),
-            },
-            Stage::Whole => must_launch,
-            Stage::Pipeline => false,
-        };
+            *stage = Stage::Whole;
+        }
         // SAFETY: the caller's promise.
         unsafe {
-            if must_launch {
-                self.launch(task)?;
-                return self.advance(task, spins);
+            if is_outgrown && matches!(stage, Stage::Whole) {
+                let launched = self.launch(task)?;
+                self.extra(task).stage = launched;
+            }
+            if let Stage::Native(native) = &mut self.extra(task).stage {
+                return Ok(if native.poll()?.is_ready() { Progress::Finished } else { Progress::Stuck });
             }
             match task.split().expect("only a provider's route has no schedule") {
                 (work, _, Some(Extra { stage: Stage::Pipeline, pipeline, .. })) => {
                     pipeline.advance(&mut self.executor, &work)
                 }
-                (work, whole, _) => whole.advance(&mut self.executor, &work, spins),
+                (work, whole, _) => match whole.advance(&mut self.executor, &work, spins) {
+                    _ if whole.is_outgrown => self.advance(task, spins),
+                    progress => Ok(progress),
+                },
             }
         }
     }
@@ -394,54 +370,5 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         {
             self.spare.push(extra);
         }
-    }
-
-    #[cold]
-    fn select(
-        &mut self,
-        team: &TeamState,
-        call: &Call<'_>,
-        root: unisono_core::TeamRank,
-        in_place: bool,
-        case: Case,
-    ) -> Result<(Choice, Option<Box<Extra>>)> {
-        team.unreachable.clone().map_or(Ok(()), Err)?;
-        let (kind, mut routes) = (call.kind, team.routes.borrow_mut());
-        let route = match routes.route(case) {
-            Some(known) => known,
-            None => {
-                let single_pass = kind.reduces() && (case.rounds_once() || self.settings.reproducible);
-                let link = self.transport().capabilities().link;
-                let query = selector::query(
-                    kind,
-                    team.size,
-                    case.size_class(),
-                    [case.is_ordered(), single_pass],
-                    link,
-                );
-                let forced = routes.forced.as_ref().map_or(self.settings.route_for(kind), Option::as_deref);
-                let route = selector::choose(&self.providers, &query, forced.filter(|_| !call.any_route))?;
-                let (name, bytes) = (route.name(), query.bytes);
-                log(
-                    self.settings.log,
-                    LogLevel::Info,
-                    format_args!("{kind} from {bytes} bytes on {team} takes route {name}"),
-                );
-                (route, self.stats.row(kind, &name) as u32)
-            }
-        };
-        let position = Position { kind, me: team.me, size: team.size, root, in_place };
-        let (choice, own_program) = routes.adopt(case, route, position, &team.members);
-        Ok((choice, own_program.is_some().then(|| Box::new(Extra { own_program, ..Extra::default() }))))
-    }
-
-    #[cold]
-    fn refuse(&mut self, team: &TeamState, call: &Call<'_>, error: Error) -> Error {
-        // What all members decline alike comes first, so that none of them goes on alone.
-        let error = team.unreachable.clone().unwrap_or(error);
-        if error.kind() == ErrorKind::Unsupported {
-            self.stats.decline(call.kind.to_string(), error.to_string());
-        }
-        error.within(format_args!("{} on {team}, rank {}", call.kind, team.me))
     }
 }

@@ -20,12 +20,20 @@ pub type Callback = unsafe fn(NonNull<Task>, Result<()>);
 pub struct Task {
     pub(crate) team: NonNull<TeamState>,
     pub(crate) call: NonNull<Call<'static>>,
-    pub(crate) geometry: Geometry,
-    pub(crate) choice: Choice,
-    pub(crate) envelope: Envelope,
+    pub(crate) plan: Plan,
     pub(crate) whole: Whole,
     /// What few calls need, kept apart so that the rest are cheap to make and drop.
     pub(crate) extra: Option<Box<Extra>>,
+}
+
+/// What checking and routing made of a call.
+#[derive(Clone, Copy)]
+pub struct Plan {
+    pub geometry: Geometry,
+    pub choice: Choice,
+    /// Its key is filled in at each start.
+    pub envelope: Envelope,
+    pub start: Whole,
 }
 
 #[derive(Default)]
@@ -77,13 +85,13 @@ impl Task {
     #[inline(always)]
     pub(crate) fn split(&mut self) -> Option<(Work<'_>, &mut Whole, Option<&mut Extra>)> {
         // SAFETY: the program is in the team's cache, which never evicts, or in this task's own box.
-        let program = unsafe { self.choice.program?.as_ref() };
+        let program = unsafe { self.plan.choice.program?.as_ref() };
         let (team, call) = (self.team(), self.call());
         let work = Work {
             call,
-            geometry: &self.geometry,
+            geometry: &self.plan.geometry,
             program,
-            envelope: &self.envelope,
+            envelope: &self.plan.envelope,
             me: team.me,
             ranks: team.size,
         };
@@ -93,7 +101,7 @@ impl Task {
     /// Says which call this is, at the head of a message.
     pub(crate) fn place(&self) -> String {
         let tag = self.call().tag.map(|tag| format!(" with tag {tag}")).unwrap_or_default();
-        let number = u64::from(self.envelope.key.sequence) + 1;
+        let number = u64::from(self.plan.envelope.key.sequence) + 1;
         format!("{} #{number}{tag} on {}", self.call().kind, self.team())
     }
 }

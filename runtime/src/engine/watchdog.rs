@@ -72,7 +72,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             Some((work, _, Some(Extra { stage: Stage::Pipeline, pipeline, .. }))) => {
                 pipeline.await_peers(executor, &work, awaited)?
             }
-            Some((work, whole, _)) => whole.await_peers(executor, &work, awaited)?,
+            Some((work, whole, _)) => whole.await_peers(executor, &work, awaited),
             None => {}
         }
         awaited.sort_unstable();
@@ -89,7 +89,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             .filter(|(_, state)| !matches!(state, PeerState::Alive(_)))
             .collect();
         self.await_peers(task)?;
-        if self.awaited.is_empty() && task.choice.program.is_some() {
+        if self.awaited.is_empty() && task.plan.choice.program.is_some() {
             return Ok(());
         }
         for peer in self.awaited.clone() {
@@ -104,8 +104,8 @@ impl<T: Transport, C: Compute> Engine<T, C> {
 
     /// Fails if an awaited peer has reported a failure, or is in another call under the same number.
     fn hear_from(&mut self, task: &Task, peer: ContextRank) -> Outcome<()> {
-        let (mailbox, ours) = (&mut self.executor.mailbox, task.envelope);
-        if let Some(report) = mailbox.find(peer, &task.team().failure_key(), 0)? {
+        let (mailbox, ours) = (&mut self.executor.mailbox, task.plan.envelope);
+        if let Some(report) = mailbox.find(peer, &task.team().failure_key())? {
             // SAFETY: the message stays where it is until the mailbox is used again.
             return Err(Box::new(Fault::Reported(Error::from_bytes(unsafe { &*report.payload }))));
         }
@@ -150,7 +150,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         };
         if team.failure.set(cause.clone()).is_ok() {
             let (envelope, report) =
-                (Envelope { key: team.failure_key(), ..task.envelope }, cause.to_bytes());
+                (Envelope { key: team.failure_key(), ..task.plan.envelope }, cause.to_bytes());
             for peer in team.members.iter().filter(|&peer| peer != self.directory.me) {
                 self.executor.mailbox.notify(peer, envelope, report.clone());
             }
@@ -189,7 +189,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         let describe = |&peer: &ContextRank| {
             let doing = match self.executor.mailbox.transport.inspect(peer) {
                 PeerState::Alive(Some(call)) => {
-                    let elsewhere = if call.key.channel == task.envelope.key.channel {
+                    let elsewhere = if call.key.channel == task.plan.envelope.key.channel {
                         ""
                     } else {
                         " on another team or tag"

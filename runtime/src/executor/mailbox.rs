@@ -8,7 +8,7 @@ use std::collections::{HashMap, VecDeque};
 use std::mem::MaybeUninit;
 use std::ptr;
 
-use unisono_core::{Arrival, Channel, ContextRank, Envelope, Form, Key, Result, Transport};
+use unisono_core::{Arrival, Channel, ContextRank, Envelope, Form, Key, Peek, Result, Transport};
 
 /// Parked messages are searched one by one.
 const MOST_PARKED: usize = 48;
@@ -22,6 +22,13 @@ struct Inbox {
     /// The pieces after it. One that has been used waits here as `None`, since release is in order.
     behind: VecDeque<Option<Arrival>>,
     stashed: usize,
+}
+
+impl Inbox {
+    #[inline(always)]
+    fn is_empty(&self) -> bool {
+        self.front.is_none() && self.stashed == 0
+    }
 }
 
 struct Stashed {
@@ -57,20 +64,22 @@ impl<T: Transport> Mailbox<T> {
         Self { transport, inboxes, stash: HashMap::new(), notices: VecDeque::new() }
     }
 
-    /// The whole message, if it has come within `spins` more polls. It stays where it is until it is
-    /// consumed, or until the same peer is searched for another.
+    /// See [`Transport::peek`]. A message that is found this way is freed by [`Transport::skip`].
     #[inline(always)]
-    pub fn find(&mut self, from: ContextRank, key: &Key, mut spins: u32) -> Result<Option<Arrival>> {
+    pub fn peek(&mut self, from: ContextRank, envelope: &Envelope, len: usize, spins: u32) -> Peek {
+        match self.inboxes[from.index()].is_empty() {
+            true => self.transport.peek(from, envelope, len, spins),
+            false => Peek::Other,
+        }
+    }
+
+    /// The whole message, if it has come. It stays where it is until it is consumed, or until the same
+    /// peer is searched for another.
+    #[inline(always)]
+    pub fn find(&mut self, from: ContextRank, key: &Key) -> Result<Option<Arrival>> {
         let inbox = &mut self.inboxes[from.index()];
-        if inbox.front.is_none() && inbox.stashed == 0 {
-            let arrival = loop {
-                match self.transport.receive(from)? {
-                    Some(arrival) => break arrival,
-                    None if spins == 0 => return Ok(None),
-                    None => spins -= 1,
-                }
-                std::hint::spin_loop();
-            };
+        if inbox.is_empty() {
+            let Some(arrival) = self.transport.receive(from)? else { return Ok(None) };
             if arrival.envelope.key == *key && arrival.form != Form::More {
                 inbox.front = Some(arrival);
                 return Ok(Some(arrival));

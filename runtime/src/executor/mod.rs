@@ -26,7 +26,8 @@ pub struct Program {
     /// The ends of the runs of steps that may be at different fragments: rounds, cut again after their
     /// sends, so that sending runs ahead of receiving.
     stage_ends: Vec<usize>,
-    /// Each message is at most one of the caller's blocks, and no block is cut into pieces.
+    /// Each message is at most one of the caller's blocks, no step takes two from one peer, and no block
+    /// is cut into pieces.
     is_flat: bool,
 }
 
@@ -39,7 +40,11 @@ impl Program {
             (1..=steps.len()).filter(|&end| ends_round(end) || is_send(end - 1) && !is_send(end)).collect();
         let is_short = |step: &Step<_>| match step {
             Step::Send { blocks, .. } | Step::Receive { blocks, .. } => blocks.len() <= 1,
-            Step::Reduce { .. } | Step::Copy { .. } => true,
+            Step::Reduce { .. } => {
+                let mut senders = std::collections::HashSet::new();
+                messages(step).all(|message| senders.insert(message.from))
+            }
+            Step::Copy { .. } => true,
         };
         let is_flat = schedule.pieces == 1 && schedule.scratch.is_empty() && steps.iter().all(is_short);
         Self { schedule, stage_ends, is_flat }
@@ -168,14 +173,8 @@ impl<T: Transport, C: Compute> Executor<T, C> {
 
     /// The message, if it has come. It is a loan or has `len` bytes, and its sender made the same call.
     #[inline(always)]
-    fn expect(
-        &mut self,
-        peer: ContextRank,
-        ours: &Envelope,
-        len: usize,
-        spins: u32,
-    ) -> Outcome<Option<Arrival>> {
-        let found = self.mailbox.find(peer, &ours.key, spins).map_err(|error| unreadable(peer, error))?;
+    fn expect(&mut self, peer: ContextRank, ours: &Envelope, len: usize) -> Outcome<Option<Arrival>> {
+        let found = self.mailbox.find(peer, &ours.key).map_err(|error| unreadable(peer, error))?;
         let Some(arrival) = found else { return Ok(None) };
         let theirs = &arrival.envelope;
         let fits = arrival.payload.len() == len || arrival.form == Form::Loan;
@@ -187,7 +186,7 @@ impl<T: Transport, C: Compute> Executor<T, C> {
 
     /// If a wanted message is absent, clears the way for it and notes its sender.
     fn await_message(&mut self, peer: ContextRank, key: &Key, awaited: &mut Vec<ContextRank>) -> Outcome<()> {
-        if self.mailbox.find(peer, key, 0).map_err(|error| unreadable(peer, error))?.is_none() {
+        if self.mailbox.find(peer, key).map_err(|error| unreadable(peer, error))?.is_none() {
             self.mailbox.evict(peer);
             awaited.push(peer);
         }

@@ -66,8 +66,8 @@ impl Pipeline {
         self.window = if schedule.scratch.is_empty() { WINDOW } else { WINDOW_WITH_SCRATCH };
         self.buffers.lay_out(work, fragment_bytes, self.window);
         self.cursors.clear();
-        self.cursors.extend(stages(work).map(|steps| match so_far.step {
-            step if steps.contains(&step) => Cursor { step, sent: so_far.sent, ..Cursor::default() },
+        self.cursors.extend(stages(work).map(|steps| match so_far.step as usize {
+            step if steps.contains(&step) => Cursor { step, sent: so_far.sent as usize, ..Cursor::default() },
             step => {
                 Cursor { fragment: usize::from(steps.end <= step), step: steps.start, ..Cursor::default() }
             }

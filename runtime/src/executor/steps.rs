@@ -92,13 +92,7 @@ impl<'a, T: Transport, C: Compute> Turn<'a, T, C> {
         }
         while let Some(&peer) = to.get(self.cursor.credited).filter(|_| needs_credit(fragment)) {
             let credit = self.work.key_of(Part::credit(lane, fragment));
-            if self
-                .executor
-                .mailbox
-                .find(peer, &credit, 0)
-                .map_err(|error| unreadable(peer, error))?
-                .is_none()
-            {
+            if self.executor.mailbox.find(peer, &credit).map_err(|error| unreadable(peer, error))?.is_none() {
                 return Ok(false);
             }
             self.executor.mailbox.consume(peer, &credit);
@@ -266,7 +260,7 @@ impl<'a, T: Transport, C: Compute> Turn<'a, T, C> {
         let (fragment, peer, number) = (self.cursor.fragment, message.from, message.number as usize);
         if let Supply::Fragments = self.books.supplies[number] {
             let ours = self.envelope(Part::data(message.lane, fragment), blocks);
-            let Some(arrival) = self.executor.expect(peer, &ours, self.fragment_len(blocks), 0)? else {
+            let Some(arrival) = self.executor.expect(peer, &ours, self.fragment_len(blocks))? else {
                 return Ok(None);
             };
             if arrival.form != Form::Loan {

@@ -1,78 +1,85 @@
-//! The hot path: a call of one fragment, whose blocks travel as they lie.
+//! The hot path: a call of one fragment, whose blocks travel as they lie and arrive in order.
+//!
+//! It handles no surprise. A loan, another call's message or a mismatch makes it hand over to a
+//! [`Pipeline`](super::Pipeline), at the step that it has reached.
 
 use std::ptr::slice_from_raw_parts;
 
-use unisono_algorithms::{Block, Buffer, Input, Step};
-use unisono_core::{Compute, ContextRank, Form, Part, Reduction, Transport};
+use unisono_algorithms::{Block, Buffer, Incoming, Input, Step};
+use unisono_core::{Compute, ContextRank, Part, Peek, Reduction, Transport};
 
-use super::{Executor, Outcome, Progress, Work, messages};
+use super::{Executor, Program, Progress, Work, messages};
+use crate::arguments::Geometry;
 
 /// Where such a call has got to.
 #[derive(Clone, Copy, Default)]
 pub struct Whole {
-    pub(super) step: usize,
+    pub(super) step: u32,
     /// Bytes of the current step's message that have gone.
-    pub(super) sent: usize,
-    /// It has met something that only a [`Pipeline`](super::Pipeline) handles.
+    pub(super) sent: u32,
+    /// Only a pipeline can take it further.
     pub is_outgrown: bool,
 }
 
 impl Whole {
-    #[inline(always)]
-    pub fn suits<T: Transport, C: Compute>(
-        executor: &Executor<T, C>,
-        work: &Work<'_>,
-        fragment_bytes: usize,
-    ) -> bool {
-        let geometry = work.geometry;
-        geometry.plain
-            && work.program.is_flat
+    /// The start of a call, which is outgrown already if it does not suit.
+    pub fn new(geometry: &Geometry, program: Option<&Program>, reduces: bool, fragment_bytes: usize) -> Self {
+        let suits = geometry.plain
+            && program.is_some_and(|program| program.is_flat)
             && geometry.block_bytes <= fragment_bytes
-            && geometry.block_bytes < executor.mailbox.transport.shortest_loan()
-            && (geometry.reduction.is_some() || !work.call.kind.reduces())
+            && (geometry.reduction.is_some() || !reduces);
+        Self { is_outgrown: !suits, ..Self::default() }
     }
 
     /// Takes steps until one must wait. Each missing message is polled for up to `spins` more times.
     ///
     /// # Safety
-    /// The call's buffers are valid, and it [suits](Whole::suits).
+    /// The call's buffers are valid, and it is not outgrown.
     #[inline(always)]
     pub unsafe fn advance<T: Transport, C: Compute>(
         &mut self,
         executor: &mut Executor<T, C>,
         work: &Work<'_>,
         spins: u32,
-    ) -> Outcome<Progress> {
-        let (before, steps) = (self.step, &work.program.schedule.steps);
-        while let Some(step) = steps.get(self.step) {
+    ) -> Progress {
+        let before = self.step;
+        for step in &work.program.schedule.steps[before as usize..] {
             executor.finish_computing();
             // SAFETY: the caller's promise.
-            if !unsafe { self.take(step, executor, work, spins) }? {
-                return Ok(if self.step == before { Progress::Stuck } else { Progress::Moved });
+            if unsafe { self.take(step, executor, work, spins) }.is_none() {
+                return if self.step == before && !self.is_outgrown {
+                    Progress::Stuck
+                } else {
+                    Progress::Moved
+                };
             }
             self.step += 1;
         }
         executor.finish_computing();
-        Ok(Progress::Finished)
+        Progress::Finished
     }
 
-    /// See [`Pipeline::await_peers`](super::Pipeline::await_peers).
+    /// Reports each peer that it waits for. If anything may be in the way, it is outgrown.
     pub fn await_peers<T: Transport, C: Compute>(
-        &self,
+        &mut self,
         executor: &mut Executor<T, C>,
         work: &Work<'_>,
         awaited: &mut Vec<ContextRank>,
-    ) -> Outcome<()> {
-        let steps = &work.program.schedule.steps[self.step..];
+    ) {
+        let steps = &work.program.schedule.steps[self.step as usize..];
         if let Some(Step::Send { to, .. }) = steps.first() {
             executor.await_room(to, awaited);
+            self.is_outgrown = true;
         }
-        steps.iter().flat_map(messages).try_for_each(|message| {
-            executor.await_message(message.from, &work.key_of(Part::data(message.lane, 0)), awaited)
-        })
+        for step in steps {
+            let is_signal = matches!(step, Step::Receive { blocks, .. } if blocks.is_empty());
+            let len = if is_signal { 0 } else { work.geometry.block_bytes };
+            let is_missing = |message: &&Incoming<_>| self.payload(message, len, executor, work, 0).is_none();
+            awaited.extend(messages(step).filter(is_missing).map(|message| message.from));
+        }
     }
 
-    /// True if the step is done.
+    /// `None` if the step is not done.
     ///
     /// # Safety
     /// As for [`Whole::advance`].
@@ -83,28 +90,16 @@ impl Whole {
         executor: &mut Executor<T, C>,
         work: &Work<'_>,
         spins: u32,
-    ) -> Outcome<bool> {
-        let (len, bases) = (work.geometry.block_bytes, work.geometry.bases);
+    ) -> Option<()> {
+        let len = work.geometry.block_bytes;
         let address = |block: &Block| {
-            bases[usize::from(block.buffer != Buffer::Source)].wrapping_add(block.index as usize * len)
+            let data =
+                if block.buffer == Buffer::Source { &work.call.source } else { &work.call.destination };
+            data.base.wrapping_add(block.index as usize * len)
         };
-        let span = |blocks: &[Block]| blocks.first().map_or((bases[0], 0), |block| (address(block), len));
-        macro_rules! payload_of {
-            ($message:expr, $len:expr) => {
-                match executor.expect(
-                    $message.from,
-                    &work.envelope_of(Part::data($message.lane, 0)),
-                    $len,
-                    spins,
-                )? {
-                    Some(arrival) if arrival.form != Form::Loan => arrival.payload.cast::<u8>(),
-                    other => {
-                        self.is_outgrown = other.is_some();
-                        return Ok(false);
-                    }
-                }
-            };
-        }
+        let span = |blocks: &[Block]| {
+            blocks.first().map_or((std::ptr::null_mut(), 0), |block| (address(block), len))
+        };
         // SAFETY: the arguments were checked, so each block is `len` valid bytes, and so is each message.
         // The checker has proved that no step's blocks overlap but for a reduction's output.
         unsafe {
@@ -112,21 +107,26 @@ impl Whole {
                 Step::Send { to, lane, blocks, .. } => {
                     let (from, len) = span(blocks);
                     let envelope = work.envelope_of(Part::data(*lane, 0));
-                    return Ok(executor.push(to, &envelope, slice_from_raw_parts(from, len), &mut self.sent));
+                    let taken =
+                        executor.mailbox.transport.send(to, &envelope, slice_from_raw_parts(from, len))?;
+                    if taken < len {
+                        (self.sent, self.is_outgrown) = (taken as u32, true);
+                        return None;
+                    }
                 }
                 Step::Receive { message, blocks, .. } => {
                     let (into, len) = span(blocks);
-                    let from = payload_of!(message, len);
+                    let from = self.payload(message, len, executor, work, spins)?;
                     executor.compute.copy(from, into, len);
                     executor.finish_computing();
-                    executor.mailbox.consume(message.from, &work.key_of(Part::data(message.lane, 0)));
+                    executor.mailbox.transport.skip(message.from);
                 }
                 Step::Reduce { inputs, into, divisor } => {
                     executor.inputs.clear();
                     for input in inputs {
                         let operand = match input {
                             Input::Local(block) => address(block).cast_const(),
-                            Input::Message(message) => payload_of!(message, len),
+                            Input::Message(message) => self.payload(message, len, executor, work, spins)?,
                         };
                         executor.inputs.push(operand);
                     }
@@ -139,13 +139,32 @@ impl Whole {
                     }
                     for input in inputs {
                         if let Input::Message(message) = input {
-                            executor.mailbox.consume(message.from, &work.key_of(Part::data(message.lane, 0)));
+                            executor.mailbox.transport.skip(message.from);
                         }
                     }
                 }
                 Step::Copy { from, into } => executor.compute.copy(address(from), address(into), len),
             }
         }
-        Ok(true)
+        Some(())
+    }
+
+    /// Where a message lies, if it is the next from its sender. It is still to be skipped.
+    #[inline(always)]
+    fn payload<T: Transport, C: Compute>(
+        &mut self,
+        message: &Incoming<ContextRank>,
+        len: usize,
+        executor: &mut Executor<T, C>,
+        work: &Work<'_>,
+        spins: u32,
+    ) -> Option<*const u8> {
+        let envelope = work.envelope_of(Part::data(message.lane, 0));
+        match executor.mailbox.peek(message.from, &envelope, len, spins) {
+            Peek::Expected(payload) => return Some(payload),
+            Peek::Other => self.is_outgrown = true,
+            Peek::Nothing => {}
+        }
+        None
     }
 }

@@ -1,0 +1,83 @@
+//! What an 8-byte allreduce costs over a bare exchange of one cache line between the same two cores.
+
+mod timing;
+
+use std::hint::{black_box, spin_loop};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use timing::{median, time};
+use unisono::launch::{self, LocalBootstrap};
+use unisono::{Context, Op};
+
+const TURNS: usize = 1500;
+const CALLS: u32 = 4000;
+/// Going round a ring of lines is faster than reusing one, so that is the exchange to beat.
+const LINES: usize = 256;
+
+#[derive(Default)]
+#[repr(align(64))]
+struct Line {
+    stamp: AtomicU64,
+    value: AtomicU64,
+}
+
+/// The times of the bare exchange and of the allreduce, turn by turn.
+fn rank(me: usize, cpu: usize, mut bootstrap: LocalBootstrap, rings: &[Vec<Line>; 2]) -> Vec<[f64; 2]> {
+    let mut only = CpuSet::new();
+    only.set(cpu);
+    sched_setaffinity(None, &only).expect("the core is among those allowed");
+    let world =
+        Context::builder().bootstrap(&mut bootstrap).build().expect("two threads can connect").world();
+    let (mut stamp, mut sum) = (0, [0_u64]);
+    let mut turn = || {
+        // A virtual machine moves idle cores about, so a pause samples other distances between them.
+        std::thread::sleep(Duration::from_micros(500));
+        world.barrier().expect("the peer is alive");
+        let bare = time(CALLS, || {
+            stamp += 1;
+            let [mine, theirs] = [me, 1 - me].map(|ring| &rings[ring][stamp as usize % LINES]);
+            mine.value.store(stamp, Ordering::Relaxed);
+            mine.stamp.store(stamp, Ordering::Release);
+            while theirs.stamp.load(Ordering::Acquire) != stamp {
+                spin_loop();
+            }
+            black_box(stamp + theirs.value.load(Ordering::Relaxed));
+        });
+        let ours = time(CALLS, || {
+            world.allreduce(black_box(&[stamp]), &mut sum, Op::Sum).expect("the peer is alive")
+        });
+        assert_eq!(sum, [2 * stamp]);
+        [bare, ours]
+    };
+    (0..TURNS).map(|_| turn()).collect()
+}
+
+fn main() {
+    let allowed = sched_getaffinity(None).expect("a process may ask for its own cores");
+    let cpus: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).take(2).collect();
+    assert_eq!(cpus.len(), 2, "this benchmark needs two cores");
+    let rings = &[(); 2].map(|()| (0..LINES).map(|_| Line::default()).collect());
+    let mut turns = std::thread::scope(|scope| {
+        let links =
+            launch::in_process(2).expect("two sockets are to be had").into_iter().zip(cpus).enumerate();
+        let ranks: Vec<_> =
+            links.map(|(me, (link, cpu))| scope.spawn(move || rank(me, cpu, link, rings))).collect();
+        ranks.into_iter().next().expect("there is a rank 0").join().expect("rank 0 finishes")
+    });
+
+    // Cores that share a cache and cores that do not differ severalfold, so they are shown apart.
+    turns.sort_by(|one, other| one[0].total_cmp(&other[0]));
+    let nearest = turns[TURNS / 100][0];
+    let (near, far) = turns.split_at(turns.partition_point(|turn| turn[0] < 2.0 * nearest));
+    println!("{:>6} {:>9} {:>14} {:>13}", "turns", "bare, ns", "allreduce, ns", "overhead, ns");
+    for group in [near, far].into_iter().filter(|group| group.len() >= TURNS / 20) {
+        let [bare, ours] = [0, 1].map(|which| median(group.iter().map(|turn| turn[which])));
+        println!(
+            "{:6} {bare:9.1} {ours:14.1} {:13.1}",
+            group.len(),
+            median(group.iter().map(|[bare, ours]| ours - bare))
+        );
+    }
+}

@@ -1,0 +1,99 @@
+//! Checks a call and finds its route, when no earlier call of its form is remembered.
+
+use unisono_algorithms::Position;
+use unisono_core::settings::LogLevel;
+use unisono_core::{Call, Compute, Envelope, Error, ErrorKind, Result, Signature, TeamRank, Transport};
+
+use super::memo::Form;
+use super::routes::{Case, Choice};
+use super::task::{Extra, Plan};
+use super::{Engine, TeamState};
+use crate::arguments::{self, Geometry};
+use crate::executor::Whole;
+use crate::log::log;
+use crate::selector;
+
+impl<T: Transport, C: Compute> Engine<T, C> {
+    /// Overrides the team's forced route.
+    pub fn force_route(&mut self, team: &TeamState, route: Option<&str>) -> Result<()> {
+        route.map_or(Ok(()), |name| selector::check_name(&self.providers, name))?;
+        team.routes.borrow_mut().force(route.map(str::to_owned));
+        self.memo.forget(team.channel);
+        Ok(())
+    }
+
+    /// Also returns the box that holds the plan's schedule, if the team's cache does not.
+    #[inline(never)]
+    pub(super) fn plan(&mut self, team: &TeamState, call: &Call<'_>) -> Result<(Plan, Option<Box<Extra>>)> {
+        let geometry =
+            arguments::check(call, team.me, team.size).map_err(|error| self.refuse(team, call, error))?;
+        let Geometry { root, reduction, block_bytes, in_place, .. } = geometry;
+        let case = Case::of(call, &geometry);
+        let recent = team.routes.borrow().recent(case);
+        let (choice, extra) = match recent {
+            Some(choice) => (choice, None),
+            None => self
+                .select(team, call, root, in_place, case)
+                .map_err(|error| self.refuse(team, call, error))?,
+        };
+        let signature = Signature::new(call.kind, root.0 as u16, reduction).on_route(choice.number);
+        let envelope = Envelope { key: Default::default(), signature, bytes: block_bytes as u64 };
+        // SAFETY: the program is in the team's cache or in `extra`.
+        let program = choice.program.map(|program| unsafe { program.as_ref() });
+        let start = Whole::new(&geometry, program, call.kind.reduces(), team.fragment_bytes);
+        let plan = Plan { geometry, choice, envelope, start };
+        if let Some(form) = Form::of(team.channel, call).filter(|_| extra.is_none()) {
+            self.memo.note(form, call, &plan);
+        }
+        Ok((plan, extra))
+    }
+
+    #[cold]
+    fn select(
+        &mut self,
+        team: &TeamState,
+        call: &Call<'_>,
+        root: TeamRank,
+        in_place: bool,
+        case: Case,
+    ) -> Result<(Choice, Option<Box<Extra>>)> {
+        team.unreachable.clone().map_or(Ok(()), Err)?;
+        let (kind, mut routes) = (call.kind, team.routes.borrow_mut());
+        let route = match routes.route(case) {
+            Some(known) => known,
+            None => {
+                let single_pass = kind.reduces() && (case.rounds_once() || self.settings.reproducible);
+                let link = self.transport().capabilities().link;
+                let query = selector::query(
+                    kind,
+                    team.size,
+                    case.size_class(),
+                    [case.is_ordered(), single_pass],
+                    link,
+                );
+                let forced = routes.forced.as_ref().map_or(self.settings.route_for(kind), Option::as_deref);
+                let route = selector::choose(&self.providers, &query, forced.filter(|_| !call.any_route))?;
+                let (name, bytes) = (route.name(), query.bytes);
+                log(
+                    self.settings.log,
+                    LogLevel::Info,
+                    format_args!("{kind} from {bytes} bytes on {team} takes route {name}"),
+                );
+                (route, self.stats.row(kind, &name) as u32)
+            }
+        };
+        let position = Position { kind, me: team.me, size: team.size, root, in_place };
+        let (choice, own_program) = routes.adopt(case, route, position, &team.members);
+        Ok((choice, own_program.is_some().then(|| Box::new(Extra { own_program, ..Extra::default() }))))
+    }
+
+    #[cold]
+    fn refuse(&mut self, team: &TeamState, call: &Call<'_>, error: Error) -> Error {
+        // What all members decline alike comes first, so that none of them goes on alone.
+        let error = team.unreachable.clone().unwrap_or(error);
+        if error.kind() == ErrorKind::Unsupported {
+            self.stats.decline(call.kind.to_string(), error.to_string());
+        }
+        error.within(format_args!("{} on {team}, rank {}", call.kind, team.me))
+    }
+}
