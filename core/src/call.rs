@@ -131,6 +131,14 @@ pub struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
+    /// [`Call::new`] with [`Data::NONE`] on both sides.
+    #[inline(always)]
+    pub const fn without_buffers(kind: Kind) -> Self {
+        // Unlike a copy of the constant, these stores vanish when the caller then sets a buffer.
+        let none = Data::new(ptr::null_mut(), Datatype::Bytes(0), 0);
+        Self::new(kind, none, none)
+    }
+
     /// An untagged call with root 0 and the operation [`Op::Sum`].
     #[inline]
     pub const fn new(kind: Kind, source: Data<'a>, destination: Data<'a>) -> Self {

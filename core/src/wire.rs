@@ -129,6 +129,7 @@ impl Envelope {
     }
 
     /// The reverse of [`Envelope::to_words`].
+    #[inline]
     pub fn from_words([channel, place, signature, bytes]: [u64; 4]) -> Self {
         let key = Key { channel: Channel(channel), sequence: place as u32, part: Part((place >> 32) as u32) };
         Self { key, signature: Signature(signature), bytes }

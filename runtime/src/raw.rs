@@ -21,8 +21,7 @@ impl<M: Threading> Team<M> {
     #[inline(always)]
     pub unsafe fn prepare(&self, call: &Call<'_>, task: &mut MaybeUninit<Task>) -> Result<()> {
         // SAFETY: the caller's promise.
-        task.write(unsafe { self.shared().hold().prepare(self.state(), call) }?);
-        Ok(())
+        unsafe { self.shared().hold().prepare(self.state(), call, task) }.map(drop)
     }
 
     /// Starts a task that this team prepared. If it is pending, a later call of

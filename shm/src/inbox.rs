@@ -28,7 +28,7 @@ impl Inbox {
         let region = self.region;
         let read = |letter: *const Letter| {
             // SAFETY: the sender has published the slot, and leaves it alone until we release it.
-            let (envelope, word) = unsafe { ((*letter).envelope, (*letter).word) };
+            let (envelope, word) = unsafe { (Envelope::from_words((*letter).envelope), (*letter).word) };
             let len = (word & Letter::LEN) as usize;
             // SAFETY: as above.
             let start = unsafe { payload(letter, len, region) };
@@ -47,9 +47,11 @@ impl Inbox {
     /// See [`Transport::peek`](unisono_core::Transport::peek).
     #[inline(always)]
     pub fn peek(&self, expected: &Envelope, len: usize, mut spins: u32) -> Peek {
+        let words = expected.to_words();
         // SAFETY: the sender has published the slot, and leaves it alone until we release it.
         let compare = |letter: *const Letter| unsafe {
-            let is_it = { (*letter).envelope } == *expected && (*letter).word as usize == len;
+            let differences = (*letter).envelope.into_iter().zip(words).map(|(seen, wanted)| seen ^ wanted);
+            let is_it = differences.fold(u64::from((*letter).word) ^ len as u64, |any, bits| any | bits) == 0;
             payload(letter, len, self.region).filter(|_| is_it).map_or(Peek::Other, Peek::Expected)
         };
         loop {

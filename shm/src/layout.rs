@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use unisono_core::{Envelope, Loan};
+use unisono_core::Loan;
 
 use crate::bulletin::Bulletin;
 use crate::ledger::Entry;
@@ -29,7 +29,7 @@ pub const WINDOW: u64 = 2 << 20;
 #[derive(Clone, Copy)]
 #[repr(C, packed(4))]
 pub struct Letter {
-    pub envelope: Envelope,
+    pub envelope: [u64; 4],
     pub body: Body,
     /// The payload's length, and above [`Letter::LEN`] the flags.
     pub word: u32,

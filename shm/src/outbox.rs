@@ -92,7 +92,7 @@ impl Outbox {
         let len = payload.len().min(BLOCK_BYTES);
         let Some(offset) = self.pool.reserve(len, |peer, count| self.rings[peer].has_released(count)) else {
             // SAFETY: there is room in each ring, and the payload is readable.
-            return unsafe { self.spill(to, envelope, payload) };
+            return unsafe { self.spill(to, envelope.to_words(), payload) };
         };
         self.pool_full_since = None;
         // SAFETY: the pool gave us these bytes of our region, and no receiver still reads them.
@@ -119,9 +119,10 @@ impl Outbox {
     unsafe fn spill(
         &mut self,
         to: impl Receivers,
-        envelope: &Envelope,
+        envelope: [u64; 4],
         payload: *const [u8],
     ) -> Option<usize> {
+        let envelope = &Envelope::from_words(envelope);
         if self.pool_full_since.get_or_insert_with(Instant::now).elapsed() < POOL_PATIENCE
             || !to.clone().all(|peer| self.rings[peer].has_released(self.spilled[peer]))
         {
@@ -157,7 +158,7 @@ impl Outbox {
         // SAFETY: there is room, so the slot is ours to write.
         unsafe {
             self.rings[peer].push(|letter| {
-                (*letter).envelope = *envelope;
+                (*letter).envelope = envelope.to_words();
                 (*letter).body.offset = offset as u64;
                 (*letter).word = word;
             })
@@ -173,7 +174,7 @@ unsafe fn post(ring: &mut Producer<Letter>, envelope: &Envelope, payload: *const
     unsafe {
         ring.push(|letter| {
             copy::short(payload.cast(), (&raw mut (*letter).body).cast(), payload.len());
-            (*letter).envelope = *envelope;
+            (*letter).envelope = envelope.to_words();
             (*letter).word = payload.len() as u32 | flags;
         });
     }

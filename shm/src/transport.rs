@@ -109,7 +109,13 @@ impl Transport for Shm {
         payload: *const [u8],
     ) -> Option<usize> {
         // SAFETY: the caller's promise.
-        unsafe { self.outbox.send(receivers(&self.local, to), envelope, payload) }
+        unsafe {
+            match to {
+                // Compiled apart, a send to one rank has no loops.
+                [only] => self.outbox.send(std::iter::once(self.local(*only)), envelope, payload),
+                _ => self.outbox.send(receivers(&self.local, to), envelope, payload),
+            }
+        }
     }
 
     fn is_behind(&mut self, peer: ContextRank) -> bool {

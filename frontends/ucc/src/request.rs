@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::task::Poll;
 
-use unisono::raw::{Call, Data, Task};
+use unisono::raw::{Call, Task};
 use unisono::{Error, ErrorKind, Result};
 
 use crate::abi::{self, CollArgs, CollCallback, Status};
@@ -55,7 +55,7 @@ unsafe fn init(args: &CollArgs, team: &Team) -> Result<*mut Request> {
             team: runtime,
             callback: if args.mask & abi::COLL_ARGS_FIELD_CB != 0 { args.cb } else { no_callback },
             task: MaybeUninit::uninit(),
-            call: Call::new(kind, Data::NONE, Data::NONE),
+            call: Call::without_buffers(kind),
             bindings: Bindings::default(),
         },
     );

@@ -3,7 +3,7 @@
 use std::ptr;
 use std::time::Duration;
 
-use unisono_core::{Call, Data, Error, Kind, Result};
+use unisono_core::{Call, Error, Kind, Result};
 
 use super::buffer::View;
 use super::{Destination, Operation, Source, Team, Threading};
@@ -25,7 +25,7 @@ pub struct Collective<'a> {
 impl<'a> Collective<'a> {
     #[inline(always)]
     fn of(kind: Kind) -> Self {
-        Self { call: Call::new(kind, Data::NONE, Data::NONE), owners: [ptr::null(); 2] }
+        Self { call: Call::without_buffers(kind), owners: [ptr::null(); 2] }
     }
 
     /// Wraps arguments that the compiler cannot vouch for.

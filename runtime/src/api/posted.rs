@@ -17,6 +17,15 @@ struct Frame {
     task: MaybeUninit<Task>,
 }
 
+impl Frame {
+    /// # Safety
+    /// The frame came from a box, its task has been written, and the engine has let go of it.
+    unsafe fn free(frame: *mut Self) {
+        // SAFETY: the caller's promise.
+        unsafe { Box::from_raw(frame).task.assume_init_drop() };
+    }
+}
+
 pub struct Posted<M: Threading> {
     team: Team<M>,
     /// Absent if it ended as it was posted.
@@ -39,25 +48,23 @@ impl<M: Threading> Posted<M> {
         let (completion, mut engine) = (Event::new(), team.shared().hold());
         // SAFETY: the frame stays in place until it is freed, which is after the engine has let go of it.
         unsafe {
-            let state = engine.prepare(team.state(), &(*frame).call).and_then(|mut task| {
-                let state = match events {
-                    [] => engine.start(&mut task, 0)?,
-                    _ => engine.start_after(&mut task, events.to_vec()).map(|()| Poll::Pending)?,
-                };
-                Ok(state.is_pending().then_some(task))
-            });
-            let frame = match state {
-                Ok(Some(task)) => {
-                    engine.enqueue((*frame).task.write(task).into(), None, Some(completion.clone()));
-                    NonNull::new(frame)
-                }
-                ended => {
-                    drop(Box::from_raw(frame));
-                    ended.map(|_| completion.signal())?;
-                    None
-                }
+            let prepared =
+                engine.prepare(team.state(), &(*frame).call, &mut (*frame).task).map(NonNull::from);
+            let mut task = prepared.inspect_err(|_| drop(Box::from_raw(frame)))?;
+            let state = match events {
+                [] => engine.start(task.as_mut(), 0),
+                _ => engine.start_after(task.as_mut(), events.to_vec()),
             };
-            Ok(Self { team: team.clone(), frame, completion })
+            if let Poll::Ready(outcome) = state {
+                Frame::free(frame);
+                return outcome.map(|()| completion.signal()).map(|()| Self {
+                    team: team.clone(),
+                    frame: None,
+                    completion,
+                });
+            }
+            engine.enqueue(task, None, Some(completion.clone()));
+            Ok(Self { team: team.clone(), frame: NonNull::new(frame), completion })
         }
     }
 
@@ -78,10 +85,8 @@ impl<M: Threading> Drop for Posted<M> {
         let Some(frame) = self.frame.map(NonNull::as_ptr) else { return };
         // SAFETY: the task was written before it was queued, and after the abort the engine has let go of it.
         unsafe {
-            let task = NonNull::new_unchecked(&raw mut (*frame).task).cast::<Task>();
-            self.team.shared().abort(task);
-            task.drop_in_place();
-            drop(Box::from_raw(frame));
+            self.team.shared().abort(NonNull::new_unchecked(&raw mut (*frame).task).cast());
+            Frame::free(frame);
         }
     }
 }

@@ -1,4 +1,5 @@
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::task::Poll;
@@ -94,16 +95,20 @@ impl<M: Threading> Team<M> {
     pub unsafe fn run_call(&self, call: &Call<'_>) -> Result<()> {
         let shared = self.shared();
         let mut engine = shared.hold();
+        let mut place = MaybeUninit::uninit();
         // SAFETY: the task stays on this stack, and ends before this returns or unwinds.
         unsafe {
-            let mut task = engine.prepare(self.state(), call)?;
-            if let Poll::Ready(outcome) = engine.start(&mut task, shared.spins) {
-                return outcome;
-            }
-            let task = NonNull::from(&mut task);
-            engine.enqueue(task, None, None);
-            drop(engine);
-            shared.wait_for(task)
+            let mut task = NonNull::from(engine.prepare(self.state(), call, &mut place)?);
+            let outcome = match engine.start(task.as_mut(), shared.spins) {
+                Poll::Ready(outcome) => outcome,
+                Poll::Pending => {
+                    engine.enqueue(task, None, None);
+                    drop(engine);
+                    shared.wait_for(task)
+                }
+            };
+            task.drop_in_place();
+            outcome
         }
     }
 

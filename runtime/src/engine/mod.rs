@@ -10,6 +10,7 @@ mod team;
 mod watchdog;
 
 use std::collections::VecDeque;
+use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 use std::task::Poll;
 use std::time::Duration;
@@ -21,7 +22,7 @@ use unisono_core::{
 
 use crate::directory::Directory;
 use crate::event::Event;
-use crate::executor::{Executor, Fault, Outcome, Progress, Whole};
+use crate::executor::{Executor, Fault, Outcome, Progress};
 use crate::stats::Stats;
 use memo::{Form, Memo};
 pub use task::{Callback, Task};
@@ -118,17 +119,15 @@ impl<T: Transport, C: Compute> Engine<T, C> {
     /// # Safety
     /// The team, the call and all that it points to stay valid and in place while the task is used.
     #[inline(always)]
-    pub unsafe fn prepare(&mut self, team: &TeamState, call: &Call<'_>) -> Result<Task> {
-        let task = |plan, extra| Task {
-            team: team.into(),
-            call: NonNull::from(call).cast(),
-            plan,
-            whole: Whole::default(),
-            extra,
-        };
+    pub unsafe fn prepare<'a>(
+        &mut self,
+        team: &TeamState,
+        call: &Call<'_>,
+        place: &'a mut MaybeUninit<Task>,
+    ) -> Result<&'a mut Task> {
         match Form::of(team.channel, call).and_then(|form| self.memo.recall(&form, call)) {
-            Some(plan) => Ok(task(*plan, None)),
-            None => self.plan(team, call).map(|(plan, extra)| task(plan, extra)),
+            Some(plan) => Ok(place.write(Task::new(team, call, *plan, None))),
+            None => self.plan(team, call, place),
         }
     }
 
@@ -156,12 +155,12 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         }
     }
 
-    /// Gives a task its number now, and lets it start once the events have happened. If this succeeds,
+    /// Gives a task its number now, and lets it start once the events have happened. If it is pending,
     /// the caller must [enqueue](Engine::enqueue) it.
-    pub fn start_after(&mut self, task: &mut Task, events: Vec<Event>) -> Result<()> {
+    pub fn start_after(&mut self, task: &mut Task, events: Vec<Event>) -> Poll<Result<()>> {
         self.number(task)?;
         self.extra(task).stage = Stage::Gated(events);
-        Ok(())
+        Poll::Pending
     }
 
     /// Lets [`Engine::progress`] advance a task that has started.

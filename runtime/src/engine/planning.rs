@@ -1,12 +1,14 @@
 //! Checks a call and finds its route, when no earlier call of its form is remembered.
 
+use std::mem::MaybeUninit;
+
 use unisono_algorithms::Position;
 use unisono_core::settings::LogLevel;
 use unisono_core::{Call, Compute, Envelope, Error, ErrorKind, Result, Signature, TeamRank, Transport};
 
 use super::memo::Form;
 use super::routes::{Case, Choice};
-use super::task::{Extra, Plan};
+use super::task::{Extra, Plan, Task};
 use super::{Engine, TeamState};
 use crate::arguments::{self, Geometry};
 use crate::executor::Whole;
@@ -22,9 +24,13 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         Ok(())
     }
 
-    /// Also returns the box that holds the plan's schedule, if the team's cache does not.
     #[inline(never)]
-    pub(super) fn plan(&mut self, team: &TeamState, call: &Call<'_>) -> Result<(Plan, Option<Box<Extra>>)> {
+    pub(super) fn plan<'a>(
+        &mut self,
+        team: &TeamState,
+        call: &Call<'_>,
+        place: &'a mut MaybeUninit<Task>,
+    ) -> Result<&'a mut Task> {
         let geometry =
             arguments::check(call, team.me, team.size).map_err(|error| self.refuse(team, call, error))?;
         let Geometry { root, reduction, block_bytes, in_place, .. } = geometry;
@@ -45,9 +51,10 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         if let Some(form) = Form::of(team.channel, call).filter(|_| extra.is_none()) {
             self.memo.note(form, call, &plan);
         }
-        Ok((plan, extra))
+        Ok(place.write(Task::new(team, call, plan, extra)))
     }
 
+    /// Also returns the box that holds the schedule, if the team's cache does not.
     #[cold]
     fn select(
         &mut self,

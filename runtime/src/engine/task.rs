@@ -70,6 +70,11 @@ pub struct Watch {
 
 impl Task {
     #[inline(always)]
+    pub(super) fn new(team: &TeamState, call: &Call<'_>, plan: Plan, extra: Option<Box<Extra>>) -> Self {
+        Self { team: team.into(), call: NonNull::from(call).cast(), plan, whole: Whole::default(), extra }
+    }
+
+    #[inline(always)]
     pub(crate) fn team<'a>(&self) -> &'a TeamState {
         // SAFETY: the owner keeps the team alive while the task is used.
         unsafe { self.team.as_ref() }
