@@ -16,6 +16,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
+use clap::builder::{StringValueParser, TypedValueParser};
 use unisono::launch::LocalBootstrap;
 use unisono::{Bootstrap, Context, Kind, Op, text};
 
@@ -47,7 +48,7 @@ pub struct Arguments {
     #[arg(long, value_enum, ignore_case = true, default_value = "host")]
     memory: Memory,
     /// Force a route; `unisono explain` lists them
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = StringValueParser::new().map(|name| name.to_lowercase()))]
     route: Option<String>,
     /// How long to measure each size, such as 20ms or 2s
     #[arg(long, default_value = "100ms", value_parser = text::duration)]

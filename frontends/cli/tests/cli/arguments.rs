@@ -1,0 +1,57 @@
+use crate::support::{Finish, perf, unisono};
+
+#[test]
+fn a_bad_argument_gets_one_line_that_says_what_is_wrong() {
+    for (words, complaint) in [
+        ("pref", "'perf'"),
+        ("perf alreduce", "did you mean \"allreduce\"?"),
+        ("perf --type f33", "did you mean \"f32\"?"),
+        ("perf --op smu", "did you mean \"sum\"?"),
+        ("perf --route rnig", "did you mean \"ring\"?"),
+        ("perf all --route rnig", "did you mean \"ring\"?"),
+        ("perf --op bxor", "not defined on --type f32"),
+        ("perf --sizes 4q", "not a size"),
+        ("perf --sizes 1M:8", "ends before it starts"),
+        ("perf --sizes 8:1M:1", "factor"),
+        ("perf --sizes 8:512T", "is available"),
+        ("perf alltoall -n 1024 --sizes 1E", "is available"),
+        ("perf --time soon", "not a time"),
+        ("perf --memory cuda", "no CUDA back end"),
+        ("perf -n -1", "1 to 1024 ranks"),
+        ("run -n 0 -- true", "1 to 1024 ranks"),
+        ("run -n 1025 -- true", "1 to 1024 ranks"),
+        ("run -n 2", "<PROGRAM>"),
+        ("explain allreduce", "--ranks"),
+        ("explain allreduce -n 2 --cores 0", "--cores"),
+        ("probe --format csv", "table, json"),
+    ] {
+        unisono(words).fail_with(complaint);
+    }
+}
+
+#[test]
+fn a_bad_setting_is_named() {
+    for words in ["perf", "probe", "explain allreduce -n 2"] {
+        unisono(words).env("UNISONO_TIMEOUT", "soon").fail_with("UNISONO_TIMEOUT");
+    }
+}
+
+#[test]
+fn names_and_sizes_may_be_typed_in_the_usual_ways() {
+    for (words, collective) in [
+        ("ALLREDUCE --sizes 4k --route AUTO", "allreduce"),
+        ("reduce-scatter --sizes 4KiB --type DOUBLE", "reduce_scatter"),
+        ("bcast --sizes 4096 --memory HOST", "broadcast"),
+    ] {
+        let row = &perf(words).rows()[0];
+        assert!(row["collective"] == collective && row["bytes"] == 4096, "{row}");
+    }
+}
+
+#[test]
+fn a_closed_output_ends_each_command_quietly() {
+    for words in ["probe", "explain scan -n 4", "perf", "perf --format csv", "perf --sizes 8 --format json"] {
+        let (_, closed) = std::io::pipe().unwrap();
+        assert_eq!(unisono(words).stdout(closed).succeed().stderr, "", "{words}");
+    }
+}

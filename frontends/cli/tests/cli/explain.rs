@@ -1,0 +1,48 @@
+use unisono::text::show_bytes;
+
+use crate::support::{Finish, perf, squeezed, unisono};
+
+/// The rows under "Routes taken".
+fn routes_taken(text: &str) -> Vec<String> {
+    let rows = squeezed(text).into_iter().skip_while(|line| line != "Routes taken").skip(2);
+    rows.take_while(|line| !line.is_empty()).collect()
+}
+
+#[test]
+fn it_names_the_route_that_perf_takes() {
+    for row in perf("all -n 5 --sizes 40,80k,640k").rows() {
+        let (collective, bytes) = (row["collective"].as_str().unwrap(), row["bytes"].as_u64().unwrap());
+        let text = unisono(&format!("explain {collective} -n 5 --sizes {bytes}")).succeed().stdout;
+        let taken = format!("{} {} ", show_bytes(bytes), row["route"].as_str().unwrap());
+        assert!(format!("{} ", routes_taken(&text)[0]).starts_with(&taken), "{row}\n{text}");
+    }
+}
+
+#[test]
+fn the_cheapest_modelled_route_is_marked() {
+    let text = unisono("explain allreduce -n 64 --cores 64 --sizes 1M").succeed().stdout;
+    let costs = text.lines().skip_while(|line| !line.starts_with("Modelled")).skip(2);
+    let costs = costs.map_while(|line| line.split_whitespace().nth(1));
+    let cost = |cell: &&str| cell.trim_start_matches('*').parse::<f64>().unwrap();
+    assert!(costs.min_by(|one, other| cost(one).total_cmp(&cost(other))).unwrap().starts_with('*'), "{text}");
+}
+
+#[test]
+fn routes_that_decline_give_their_reason() {
+    let text = unisono("explain allreduce -n 4 --non-commutative").succeed().stdout;
+    assert!(text.contains("the operation does not commute\n  ring\n"), "{text}");
+}
+
+#[test]
+fn the_effect_of_each_setting_is_shown_beside_the_route() {
+    let words = "explain allreduce -n 2 --sizes 8:32";
+    let text = unisono(words).env("UNISONO_ROUTE", "ring").succeed().stdout;
+    assert!(text.contains("without UNISONO_ROUTE") && text.contains("with UNISONO_REPRODUCIBLE=1"), "{text}");
+    assert_eq!(routes_taken(&text), ["8 B to 32 B ring direct none"]);
+}
+
+#[test]
+fn a_forced_route_that_cannot_serve_is_a_failure() {
+    let ended = unisono("explain allreduce -n 2").env("UNISONO_ROUTE", "bruck").end();
+    assert!(ended.code == Some(1) && ended.stderr.contains("bruck cannot serve"), "{ended:?}");
+}
