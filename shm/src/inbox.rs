@@ -6,12 +6,16 @@ use unisono_core::{Arrival, Envelope, Error, Form, Peek, Result};
 
 use crate::layout::{INLINE_BYTES, Letter};
 use crate::node::Node;
+use crate::pool::LINE;
+use crate::prefetch;
 use crate::ring::Consumer;
 
 pub struct Inbox {
     pub ring: Consumer<Letter>,
     /// The sender's region, which its letters point into.
     region: *const [u8],
+    /// The end of its last payload, which is mostly where the next one starts.
+    likely_payload: *const u8,
 }
 
 impl Inbox {
@@ -20,7 +24,11 @@ impl Inbox {
     pub unsafe fn new(node: &Node, peer: usize) -> Self {
         // SAFETY: the caller's promise.
         let ring = Consumer::new(unsafe { node.ring(peer, node.me) });
-        Self { ring, region: ptr::slice_from_raw_parts(node.region(peer), node.layout.region_bytes) }
+        Self {
+            ring,
+            region: ptr::slice_from_raw_parts(node.region(peer), node.layout.region_bytes),
+            likely_payload: ptr::null(),
+        }
     }
 
     #[inline(always)]
@@ -46,7 +54,7 @@ impl Inbox {
 
     /// See [`Transport::peek`](unisono_core::Transport::peek).
     #[inline(always)]
-    pub fn peek(&self, expected: &Envelope, len: usize, mut spins: u32) -> Peek {
+    pub fn peek(&mut self, expected: &Envelope, len: usize, mut spins: u32) -> Peek {
         let words = expected.to_words();
         // SAFETY: the sender has published the slot, and leaves it alone until we release it.
         let compare = |letter: *const Letter| unsafe {
@@ -54,8 +62,17 @@ impl Inbox {
             let is_it = differences.fold(u64::from((*letter).word) ^ len as u64, |any, bits| any | bits) == 0;
             payload(letter, len, self.region).filter(|_| is_it).map_or(Peek::Other, Peek::Expected)
         };
+        let is_pooled = len > INLINE_BYTES;
         loop {
+            // Slot and payload then come over together, and not one after the other.
+            if is_pooled {
+                prefetch::to_read(self.likely_payload, len);
+            }
             match self.ring.peek(compare) {
+                Some(Peek::Expected(start)) if is_pooled => {
+                    self.likely_payload = start.wrapping_add(len.next_multiple_of(LINE));
+                    return Peek::Expected(start);
+                }
                 Some(seen) => return seen,
                 None if spins == 0 => return Peek::Nothing,
                 None => spins -= 1,

@@ -18,6 +18,7 @@ mod lender;
 mod node;
 mod outbox;
 mod pool;
+mod prefetch;
 mod probe;
 mod rendezvous;
 mod ring;

@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 
 use unisono_core::{Envelope, Loan};
 
-use crate::copy;
 use crate::layout::{BLOCK_BYTES, BLOCKS, INLINE_BYTES, Layout, Letter};
 use crate::node::Node;
 use crate::pool::Pool;
 use crate::ring::Producer;
+use crate::{copy, prefetch};
 
 /// A full pool mostly means that receivers are busy emptying it. After this long, one has stalled.
 const POOL_PATIENCE: Duration = Duration::from_millis(2);
@@ -61,6 +61,16 @@ impl Outbox {
     #[inline(always)]
     pub fn has_room(&mut self, mut to: impl Receivers) -> bool {
         to.all(|peer| self.rings[peer].has_room())
+    }
+
+    /// Claims the lines that an answer of `len` bytes would be written to. A rank that has just heard
+    /// from a peer mostly writes to it next, and the claim takes longer than all the work in between.
+    #[inline(always)]
+    pub fn prepare_answer(&self, peer: usize, len: usize) {
+        prefetch::to_write(self.rings[peer].next_line(), 1);
+        if len > INLINE_BYTES {
+            prefetch::to_write(self.region.wrapping_add(Layout::POOL + self.pool.next_offset()), len);
+        }
     }
 
     pub fn is_behind(&mut self, peer: usize) -> bool {

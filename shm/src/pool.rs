@@ -29,9 +29,15 @@ impl Pool {
             self.block = self.next_free_block(has_released)?;
             self.filled = 0;
         }
-        let offset = self.block * self.block_bytes + self.filled;
+        let offset = self.next_offset();
         self.filled += len.next_multiple_of(LINE);
         Some(offset)
+    }
+
+    /// Where the next payload will go, if it fits in the current block.
+    #[inline(always)]
+    pub fn next_offset(&self) -> usize {
+        self.block * self.block_bytes + self.filled
     }
 
     /// Notes that a peer's message number `count` points to the bytes that were reserved last.

@@ -69,6 +69,12 @@ impl<T> Producer<T> {
         self.has_released(self.sent.saturating_sub(self.ring.mask))
     }
 
+    /// The line that the next message will go in.
+    #[inline(always)]
+    pub fn next_line(&self) -> *const u8 {
+        std::ptr::from_ref(self.ring.slot(self.sent)).cast()
+    }
+
     pub fn is_drained(&mut self) -> bool {
         self.has_released(self.sent)
     }

@@ -129,7 +129,12 @@ impl Transport for Shm {
 
     #[inline(always)]
     fn peek(&mut self, from: ContextRank, envelope: &Envelope, len: usize, spins: u32) -> Peek {
-        self.inboxes[self.local(from)].peek(envelope, len, spins)
+        let peer = self.local(from);
+        let seen = self.inboxes[peer].peek(envelope, len, spins);
+        if let Peek::Expected(_) = seen {
+            self.outbox.prepare_answer(peer, len);
+        }
+        seen
     }
 
     #[inline(always)]
