@@ -1,0 +1,16 @@
+//! The runtime's tests. Their ranks are real processes.
+
+mod aborts;
+mod bad_input;
+mod bits;
+mod concurrency;
+mod conformance;
+mod events;
+mod footprint;
+mod harness;
+mod isolation;
+mod lost_ranks;
+mod mismatches;
+mod model;
+mod providers;
+mod teams;

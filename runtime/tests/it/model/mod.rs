@@ -1,0 +1,24 @@
+//! Random collective calls, and what they must leave in memory. It knows no transport and no schedule.
+
+mod case;
+mod oracle;
+mod participant;
+mod region;
+
+pub use case::{Arithmetic, Case, arithmetics, cases, routes};
+pub use participant::Participant;
+use proptest::strategy::{Strategy, ValueTree};
+use proptest::test_runner::TestRunner;
+
+/// Memory from any allocator. Its bytes do not move with it.
+pub type Memory = Box<dyn AsMut<[u8]>>;
+
+/// The next value. Nothing shrinks, since ranks that disagreed on a failure would part ways.
+pub fn draw<S: Strategy>(runner: &mut TestRunner, strategy: S) -> S::Value {
+    strategy.new_tree(runner).unwrap().current()
+}
+
+/// A random word that depends only on the facts.
+pub fn hash(facts: &[u64]) -> u64 {
+    facts.iter().fold(unisono_core::Channel(0), |digest, &fact| digest.derive(fact)).0
+}
