@@ -109,13 +109,18 @@ impl Borrower {
             return Err(Error::system("read a peer's buffer", "its process has ended"));
         }
         read.map_err(|cause| {
+            node.await_death(peer);
             Error::system("read a peer's buffer by CMA", format_args!("{cause}; set UNISONO_SINGLE_COPY=off"))
         })
     }
 
     pub fn confirm(&self, node: &Node, peer: usize, loan: &Loan) -> bool {
-        lender::entry(node, peer, loan).holds(loan.ticket)
-            && self.in_use.get(&(peer, loan.ticket)).is_none_or(Pinned::is_intact)
+        let is_intact = self.in_use.get(&(peer, loan.ticket)).is_none_or(Pinned::is_intact);
+        let holds = lender::entry(node, peer, loan).holds(loan.ticket);
+        if holds && !is_intact {
+            node.await_death(peer);
+        }
+        holds && is_intact
     }
 
     pub fn give_back(&mut self, node: &Node, peer: usize, loan: &Loan) {

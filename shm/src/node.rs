@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex, Once, PoisonError, Weak};
+use std::time::{Duration, Instant};
 
 use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::process::Resource;
@@ -20,6 +21,8 @@ use crate::ring::Ring;
 
 /// Address space is free, so a heap is as large as any machine's memory.
 const HEAP_BYTES: u64 = 1 << 44;
+/// The longest wait for a process to finish ending.
+const TEARDOWN: Duration = Duration::from_millis(800);
 
 /// Makes the file. It has no name, so nothing is left behind, and it takes no room in `/dev/shm`.
 pub fn create_file(layout: &Layout) -> Result<OwnedFd> {
@@ -179,6 +182,16 @@ impl Node {
             Ok(lock) => (i32::from(lock.l_type) != libc::F_UNLCK).then_some(lock.l_pid),
             // Not knowing is no proof of death.
             Err(_) => Some(0),
+        }
+    }
+
+    /// A process that ends loses its memory before its lock. After a failed read of a rank's memory, this
+    /// waits for the lock to go too, so that a death is reported as one.
+    #[cold]
+    pub fn await_death(&self, rank: usize) {
+        let start = Instant::now();
+        while self.process(rank).is_some() && start.elapsed() < TEARDOWN {
+            std::thread::sleep(Duration::from_millis(1));
         }
     }
 
