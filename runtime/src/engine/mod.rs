@@ -349,13 +349,15 @@ impl<T: Transport, C: Compute> Engine<T, C> {
     }
 
     fn conclude(&mut self, task: &mut Task, outcome: Outcome<()>) -> Result<()> {
+        // The report goes out first, so that a peer whose loan is revoked finds the reason.
+        let outcome = outcome.map_err(|fault| self.fail(task, *fault));
         if let Some(extra) = &mut task.extra {
             if outcome.is_err() {
                 extra.pipeline.abandon(&mut self.executor);
             }
             (extra.stage, extra.watch) = Default::default();
         }
-        outcome.map_err(|fault| self.fail(task, *fault))
+        outcome
     }
 
     #[inline]

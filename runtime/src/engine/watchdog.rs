@@ -92,8 +92,8 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         if self.awaited.is_empty() && task.plan.choice.program.is_some() {
             return Ok(());
         }
-        for peer in self.awaited.clone() {
-            self.hear_from(task, peer)?;
+        for index in 0..self.awaited.len() {
+            self.hear_from(task, self.awaited[index])?;
         }
         let dead = gone.iter().find(|(_, state)| *state == PeerState::Dead);
         match dead.or_else(|| gone.iter().find(|(peer, _)| self.awaited.contains(peer))) {
@@ -104,11 +104,10 @@ impl<T: Transport, C: Compute> Engine<T, C> {
 
     /// Fails if an awaited peer has reported a failure, or is in another call under the same number.
     fn hear_from(&mut self, task: &Task, peer: ContextRank) -> Outcome<()> {
-        let (mailbox, ours) = (&mut self.executor.mailbox, task.plan.envelope);
-        if let Some(report) = mailbox.find(peer, &task.team().failure_key())? {
-            // SAFETY: the message stays where it is until the mailbox is used again.
-            return Err(Box::new(Fault::Reported(Error::from_bytes(unsafe { &*report.payload }))));
+        if let Some(report) = self.report_from(task.team(), peer)? {
+            return Err(Box::new(report));
         }
+        let (mailbox, ours) = (&mut self.executor.mailbox, task.plan.envelope);
         let announced = match mailbox.transport.inspect(peer) {
             PeerState::Alive(call) => call,
             PeerState::Left | PeerState::Dead => None,
@@ -125,10 +124,21 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         }
     }
 
+    fn report_from(&mut self, team: &TeamState, peer: ContextRank) -> Result<Option<Fault>, Error> {
+        let report = self.executor.mailbox.find(peer, &team.failure_key())?;
+        // SAFETY: the message stays where it is until the mailbox is used again.
+        Ok(report.map(|report| Fault::Reported(Error::from_bytes(unsafe { &*report.payload }))))
+    }
+
     /// Makes the error that a task ends with. The team's first is also sent to the other members.
     #[cold]
     pub(super) fn fail(&mut self, task: &Task, fault: Fault) -> Error {
         let team = task.team();
+        // A rank that fails takes its loans back, and its own reason says more than that.
+        let fault = match fault {
+            Fault::Revoked(peer) => self.report_from(team, peer).ok().flatten().unwrap_or(fault),
+            _ => fault,
+        };
         let is_hearsay = matches!(fault, Fault::Reported(_));
         let cause = match fault {
             Fault::Reported(cause) => cause,
@@ -159,9 +169,11 @@ impl<T: Transport, C: Compute> Engine<T, C> {
     }
 
     fn unless_lost(&mut self, team: &TeamState, peer: ContextRank, error: Error) -> Error {
-        match self.executor.mailbox.transport.inspect(peer) {
-            PeerState::Dead => self.lost(team, peer, PeerState::Dead),
-            _ => blame(team, peer, error),
+        let (me, transport) = (self.directory.me, &mut self.executor.mailbox.transport);
+        match team.members.iter().find(|&member| member != me && transport.inspect(member) == PeerState::Dead)
+        {
+            Some(dead) => self.lost(team, dead, PeerState::Dead),
+            None => blame(team, peer, error),
         }
     }
 
