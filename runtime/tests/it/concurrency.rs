@@ -97,14 +97,12 @@ fn a_stalled_team_that_holds_the_whole_pool_blocks_no_other() {
         Mechanism::Ring.job(3).run(|context| {
             let use_other_team = || assert_sums(&team_of(context, &[0, partner]), 1 << 20);
             let mut buffers = vec![vec![u8::from(rank() == 0); 4 << 20]; 4];
+            let stalled = (rank() < 2).then(|| team_of(context, &[0, 1]));
             if rank() == partner {
                 signals::wait("the pool is full");
                 use_other_team();
             }
-            if rank() == 2 {
-                return;
-            }
-            let stalled = team_of(context, &[0, 1]);
+            let Some(stalled) = stalled else { return };
             if rank() == 1 {
                 signals::wait("the other team is done");
             }

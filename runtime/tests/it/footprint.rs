@@ -47,7 +47,7 @@ fn a_small_allreduce_allocates_nothing() {
             let usage = allocator::measure(|| {
                 for round in 0..2000 {
                     // A peer that is late takes the others through every stage of waiting.
-                    if round == 1000 && rank() == 0 {
+                    if round == 1000 && world.rank() == 0 {
                         std::thread::sleep(std::time::Duration::from_millis(100));
                     }
                     call();

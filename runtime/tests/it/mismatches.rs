@@ -74,7 +74,8 @@ fn different_routes_are_reported() {
     on_small_and_large_calls(|context, count| {
         assert_all_report(context, &["route ring", "route knomial:2"], |team, is_odd| {
             team.force_route(Some(if is_odd { "ring" } else { "knomial:2" }))?;
-            sum::<u8>(context, team, count, Op::Sum)
+            let outcome = sum::<u8>(context, team, count, Op::Sum);
+            team.force_route(None).and(outcome)
         });
     });
 }
