@@ -20,6 +20,10 @@ pub const MPI: Environment = Environment {
     packages: &["openmpi=5", "ucc=1.8", "ucx", "mpi4py", "pytest", "numpy", "clang-format"],
 };
 
+/// The checkers of C and Python. A new version may ask for another format, so each is pinned.
+pub const LINTERS: Environment =
+    Environment { name: "lint", packages: &["clang-format=22", "ruff=0.16", "mypy=2"] };
+
 /// A compiler with the standard library for aarch64. The two must be of one version.
 pub const CROSS_RUST: Environment =
     Environment { name: "aarch64", packages: &["rust=1.94", "rust-std-aarch64-unknown-linux-gnu=1.94"] };

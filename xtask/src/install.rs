@@ -9,7 +9,6 @@ use serde_json::Value;
 use xshell::{Shell, cmd};
 
 const SONAME: &str = "libucc.so.1";
-const HEADERS: &str = "frontends/ucc/include";
 
 pub fn run(shell: &Shell, prefix: &str) -> Result<()> {
     let prefix = std::path::absolute(prefix).context("--prefix needs a directory")?;
@@ -24,9 +23,6 @@ pub fn run(shell: &Shell, prefix: &str) -> Result<()> {
     copy(&artifact(&messages, "unisono")?, &prefix.join("bin/unisono"))?;
     copy(&artifact(&messages, "libucc.so")?, &library)?;
     replace(&library.with_file_name("libucc.so"), |link| symlink(SONAME, link))?;
-    if shell.path_exists(HEADERS) {
-        copy_tree(&shell.current_dir().join(HEADERS), &prefix.join("include/unisono"))?;
-    }
     println!(
         "\nTo run an MPI program's collectives on Unisono:\n  \
          mpirun -x LD_PRELOAD={} --mca coll_ucc_enable 1 --mca coll_ucc_priority 100 PROGRAM",
@@ -41,15 +37,6 @@ fn artifact(messages: &str, name: &str) -> Result<PathBuf> {
     let files = messages.filter_map(|mut message| message.get_mut("filenames").map(Value::take));
     let mut paths = files.filter_map(|list| serde_json::from_value::<Vec<PathBuf>>(list).ok()).flatten();
     paths.find(|path| path.ends_with(name)).with_context(|| format!("cargo did not build {name}"))
-}
-
-fn copy_tree(from: &Path, to: &Path) -> Result<()> {
-    for entry in fs::read_dir(from)? {
-        let entry = entry?;
-        let install = if entry.path().is_dir() { copy_tree } else { copy };
-        install(&entry.path(), &to.join(entry.file_name()))?;
-    }
-    Ok(())
 }
 
 fn copy(from: &Path, to: &Path) -> Result<()> {

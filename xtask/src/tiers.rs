@@ -41,22 +41,15 @@ fn lint(shell: &Shell) -> Result<()> {
     require(shell, "cargo clippy", "run `rustup component add clippy`")?;
     cmd!(shell, "cargo clippy --workspace --all-targets -- -D warnings").run()?;
     cmd!(shell, "cargo doc --workspace --no-deps").env("RUSTDOCFLAGS", "-D warnings").run()?;
-    lint_c(shell).context("the C files")
-}
-
-fn lint_c(shell: &Shell) -> Result<()> {
-    if !shell.path_exists(".clang-format") {
-        eprintln!("there is no .clang-format to check C files against");
-        return Ok(());
-    }
-    require(shell, "git", "install it, since it lists the files")?;
+    let tools = conda::LINTERS.ensure(shell)?.join("bin");
+    require(shell, "git", "install it, since it lists the C files")?;
     let listing = cmd!(shell, "git ls-files -z -- *.c *.h").read()?;
-    let files: Vec<&str> = listing.split_terminator('\0').collect();
-    if !files.is_empty() {
-        let clang_format = conda::MPI.ensure(shell)?.join("bin/clang-format");
-        cmd!(shell, "{clang_format} --style=file --dry-run -Werror {files...}").run()?;
-    }
-    Ok(())
+    let c_files = listing.split_terminator('\0');
+    cmd!(shell, "{tools}/clang-format --style=file --dry-run -Werror {c_files...}").run()?;
+    let scripts = ["benches/peers/compare"];
+    cmd!(shell, "{tools}/ruff check --no-cache {scripts...}").run()?;
+    cmd!(shell, "{tools}/ruff format --no-cache --diff {scripts...}").run()?;
+    Ok(cmd!(shell, "{tools}/mypy --strict --cache-dir /dev/null {scripts...}").run()?)
 }
 
 fn rust(shell: &Shell) -> Result<()> {
