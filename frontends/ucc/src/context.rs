@@ -51,6 +51,11 @@ impl Context {
         Ok(runtime)
     }
 
+    /// Whether several threads may call at once.
+    pub fn is_concurrent(&self) -> bool {
+        self.thread_mode == abi::THREAD_MULTIPLE
+    }
+
     #[inline]
     pub fn progress(&self) {
         self.runtime.progress();

@@ -13,5 +13,6 @@ mod generic;
 mod library;
 mod oob;
 mod request;
+mod shelf;
 mod team;
 mod translate;

@@ -10,6 +10,7 @@ use unisono::{Error, ErrorKind, Result};
 
 use crate::abi::{self, CollArgs, CollCallback, Status};
 use crate::boundary::{Caller, Handle, Host, borrow, require};
+use crate::shelf::{Key, Label};
 use crate::team::{RuntimeTeam, Team, narrow};
 use crate::translate::{self, Bindings, Reader};
 
@@ -25,12 +26,56 @@ pub struct Request {
     task: MaybeUninit<Task>,
     call: Call<'static>,
     bindings: Bindings,
+    pub label: Label,
+}
+
+impl Request {
+    /// # Safety
+    /// The request came from [`make`], is not running, and is not used again.
+    pub unsafe fn free(request: *mut Self) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            task_of(request).drop_in_place();
+            drop(Box::from_raw(request));
+        }
+    }
 }
 
 /// # Safety
 /// The arguments are as ucc.h describes them.
 #[inline(always)]
 unsafe fn init(args: &CollArgs, team: &Team) -> Result<*mut Request> {
+    // SAFETY: the caller's promise. A team has a shelf only if its host initialises all of the arguments.
+    unsafe {
+        let Some((shelf, key)) = team.shelf.as_ref().and_then(|shelf| Some((shelf, Key::of(args)?))) else {
+            return make(args, team);
+        };
+        if let Some(request) = shelf.take(&key) {
+            (*request).status = AtomicI32::new(abi::OPERATION_INITIALIZED);
+            (*request).callback = callback(args);
+            return Ok(request);
+        }
+        let request = make(args, team)?;
+        // A generic type's state lasts for one request.
+        if (*request).bindings.iter().all(Option::is_none) {
+            shelf.list(key, request);
+        }
+        Ok(request)
+    }
+}
+
+#[inline(always)]
+fn callback(args: &CollArgs) -> CollCallback {
+    match args.mask & abi::COLL_ARGS_FIELD_CB {
+        0 => CollCallback { cb: None, data: std::ptr::null_mut() },
+        _ => args.cb,
+    }
+}
+
+/// # Safety
+/// As for [`init`].
+#[inline(never)]
+unsafe fn make(args: &CollArgs, team: &Team) -> Result<*mut Request> {
     let decline = |collective: &str, error: Error| {
         if error.kind() == ErrorKind::Unsupported {
             team.context().runtime.note_declined(collective, &error.to_string());
@@ -45,7 +90,6 @@ unsafe fn init(args: &CollArgs, team: &Team) -> Result<*mut Request> {
         (runtime, root) = renumber(args, team, runtime, kind.is_rooted().then_some(root))
             .map_err(|error| decline(kind.into(), error))?;
     }
-    let no_callback = CollCallback { cb: None, data: std::ptr::null_mut() };
     let mut request = Box::write(
         Box::new_uninit(),
         Request {
@@ -53,10 +97,11 @@ unsafe fn init(args: &CollArgs, team: &Team) -> Result<*mut Request> {
             caller,
             flags,
             team: runtime,
-            callback: if args.mask & abi::COLL_ARGS_FIELD_CB != 0 { args.cb } else { no_callback },
+            callback: callback(args),
             task: MaybeUninit::uninit(),
             call: Call::without_buffers(kind),
             bindings: Bindings::default(),
+            label: Label::default(),
         },
     );
     let reader =
@@ -212,8 +257,9 @@ unsafe extern "C" fn ucc_collective_finalize(request: *mut Request) -> Status {
             if (*request).status.load(Ordering::Acquire) == abi::INPROGRESS {
                 (*(*request).team).abort(task_of(request));
             }
-            task_of(request).drop_in_place();
-            drop(Box::from_raw(request));
+            if !(*request).label.shelve() {
+                Request::free(request);
+            }
             Ok(abi::OK)
         })
     }

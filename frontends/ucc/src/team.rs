@@ -13,6 +13,7 @@ use crate::boundary::{
 };
 use crate::context::{Context, Runtime, random};
 use crate::oob::Exchange;
+use crate::shelf::Shelf;
 
 pub type RuntimeTeam = unisono::Team<Multi>;
 
@@ -20,6 +21,8 @@ pub type RuntimeTeam = unisono::Team<Multi>;
 const ACTIVE_SET_ID: u64 = 0;
 
 pub struct Team {
+    /// First, so that its requests are dropped before the team that they point to.
+    pub shelf: Option<Shelf>,
     pub ready: OnceLock<RuntimeTeam>,
     caller: Caller,
     context: *const Context,
@@ -54,7 +57,10 @@ impl Handle for Team {
 impl Team {
     fn new(context: &Context, ordering: u32, state: State) -> Self {
         let (ready, active_sets, annex) = Default::default();
-        Self { ready, caller: context.caller(), context, ordering, state: state.into(), active_sets, annex }
+        let caller = context.caller();
+        // Open MPI zeroes the arguments that it does not set. Others leave them uninitialised.
+        let shelf = (caller.host == Host::OpenMpi && !context.is_concurrent()).then(Shelf::new);
+        Self { shelf, ready, caller, context, ordering, state: state.into(), active_sets, annex }
     }
 
     pub fn context(&self) -> &Context {
