@@ -21,7 +21,8 @@ pub fn lack_of(mechanism: &str) -> Option<Error> {
 /// Says that a test cannot run here, past the test runner's capture.
 pub fn skip(reason: impl std::fmt::Display) {
     use std::io::Write;
-    writeln!(std::io::stderr(), "skipped {}: {reason}", job::test_name()).unwrap();
+    let line = format!("skipped {}: {reason}\n", job::test_name());
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 /// Messages that this rank has sent by a mechanism.
