@@ -256,7 +256,12 @@ impl Reader<'_> {
                 call.destination.shape = Shape::Count(counts.get(self.me as usize) as usize);
             }
             self.elements(&self.args.src.info, true, &mut call.source, first)?;
-            self.elements(&destination, false, &mut call.destination, second)
+            self.elements(&destination, false, &mut call.destination, second)?;
+            // A packed type is measured on a buffer, and an empty one says nothing of its elements.
+            if second.is_some() && call.destination.shape.extent() == 0 {
+                call.destination.datatype = call.source.datatype;
+            }
+            Ok(())
         }
     }
 
