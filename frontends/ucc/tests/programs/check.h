@@ -1,0 +1,51 @@
+/* Assertions, scenarios, and the calls that a program expects to find in Unisono's statistics. */
+#pragma once
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define LENGTH(array) ((int)(sizeof(array) / sizeof *(array)))
+
+#define CHECK(condition) ((condition) ? (void)0 : fail(__FILE__, __LINE__, #condition))
+
+static inline _Noreturn void fail(const char *file, int line, const char *condition) {
+    fprintf(stderr, "%s:%d: check failed: %s\n", file, line, condition);
+    abort();
+}
+
+#define EACH_KIND(X)                                                                                         \
+    X(BARRIER)                                                                                               \
+    X(BROADCAST)                                                                                             \
+    X(REDUCE)                                                                                                \
+    X(ALLREDUCE)                                                                                             \
+    X(GATHER) X(GATHERV) X(SCATTER) X(SCATTERV) X(ALLGATHER) X(ALLGATHERV) X(ALLTOALL) X(ALLTOALLV)          \
+        X(REDUCE_SCATTER) X(REDUCE_SCATTERV) X(FANIN) X(FANOUT)
+#define AS_CONSTANT(kind) kind,
+#define AS_STRING(kind) #kind,
+enum kind { EACH_KIND(AS_CONSTANT) KINDS };
+
+static const char *const kind_names[] = {EACH_KIND(AS_STRING)};
+
+/* The calls that this rank handed to Unisono. */
+static int tally[KINDS];
+
+struct scenario {
+    const char *name;
+    void (*run)(void);
+};
+#define SCENARIO(function) {#function, function}
+
+static inline void print_tally(void) {
+    for (int kind = 0; kind < KINDS; kind++)
+        if (tally[kind] > 0)
+            printf("collective=%s calls=%d\n", kind_names[kind], tally[kind]);
+}
+
+static inline void run_scenario(const char *name, const struct scenario *scenarios, int count) {
+    for (; count > 0 && strcmp(name, scenarios->name) != 0; count--)
+        scenarios++;
+    CHECK(count > 0);
+    scenarios->run();
+    print_tally();
+}

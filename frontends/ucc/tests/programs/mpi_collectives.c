@@ -1,0 +1,185 @@
+/* An ordinary MPI program: every collective that Open MPI hands to UCC, and some that it keeps. */
+#include <mpi.h>
+
+#include "model.h"
+
+enum style { BLOCKING, NON_BLOCKING, PERSISTENT };
+enum { MPI_KINDS = FANIN };
+
+#define ISSUE(Name, name, ...)                                                                               \
+    (style == BLOCKING       ? MPI_##Name(__VA_ARGS__)                                                       \
+     : style == NON_BLOCKING ? MPI_I##name(__VA_ARGS__, request)                                             \
+                             : MPI_##Name##_init(__VA_ARGS__, MPI_INFO_NULL, request))
+
+/* The type and operation must amount to int32_t and a sum. */
+static MPI_Datatype type;
+static MPI_Op op;
+
+static int issue(struct call *call, MPI_Comm comm, enum style style, MPI_Request *request) {
+    struct buffer *source = &call->source, *destination = &call->destination;
+    void *from = source->data, *into = destination->data;
+    if (is_in_place(call) && is_reduce_scatter(call->kind))
+        into = from;
+    if (is_in_place(call))
+        *(is_scatter(call->kind) ? &into : &from) = MPI_IN_PLACE;
+    int count = call->count, root = call->root;
+    switch (call->kind) {
+    case BROADCAST:
+        return ISSUE(Bcast, bcast, into, count, type, root, comm);
+    case REDUCE:
+        return ISSUE(Reduce, reduce, from, into, count, type, op, root, comm);
+    case ALLREDUCE:
+        return ISSUE(Allreduce, allreduce, from, into, count, type, op, comm);
+    case GATHER:
+        return ISSUE(Gather, gather, from, count, type, into, count, type, root, comm);
+    case GATHERV:
+        return ISSUE(Gatherv, gatherv, from, source->length, type, into, destination->counts,
+                     destination->displacements, type, root, comm);
+    case SCATTER:
+        return ISSUE(Scatter, scatter, from, count, type, into, count, type, root, comm);
+    case SCATTERV:
+        return ISSUE(Scatterv, scatterv, from, source->counts, source->displacements, type, into,
+                     destination->length, type, root, comm);
+    case ALLGATHER:
+        return ISSUE(Allgather, allgather, from, count, type, into, count, type, comm);
+    case ALLGATHERV:
+        return ISSUE(Allgatherv, allgatherv, from, source->length, type, into, destination->counts,
+                     destination->displacements, type, comm);
+    case ALLTOALL:
+        return ISSUE(Alltoall, alltoall, from, count, type, into, count, type, comm);
+    case ALLTOALLV:
+        return ISSUE(Alltoallv, alltoallv, from, source->counts, source->displacements, type, into,
+                     destination->counts, destination->displacements, type, comm);
+    case REDUCE_SCATTER:
+        return ISSUE(Reduce_scatter_block, reduce_scatter_block, from, into, count, type, op, comm);
+    case REDUCE_SCATTERV:
+        return ISSUE(Reduce_scatter, reduce_scatter, from, into, source->counts, type, op, comm);
+    default:
+        return ISSUE(Barrier, barrier, comm);
+    }
+}
+
+/* Open MPI 5.0 keeps all other calls to itself, and may end one with no data before it asks. */
+static bool reaches_ucc(const struct call *call, enum style style) {
+    bool is_predefined =
+        (type == MPI_INT32_T || call->kind == BARRIER) && (op == MPI_SUM || !reduces(call->kind));
+    return is_predefined && style != PERSISTENT && call->ranks > 1 && call->count > 0 &&
+           !(call->in_place && is_reduce_scatter(call->kind));
+}
+
+/* Unless they block, all are outstanding at once. */
+static void run_each_collective(MPI_Comm comm, enum style style, int count) {
+    int me, ranks;
+    MPI_Comm_rank(comm, &me);
+    MPI_Comm_size(comm, &ranks);
+    struct call calls[2 * MPI_KINDS];
+    MPI_Request requests[LENGTH(calls)];
+    make_calls(calls, MPI_KINDS, count, me, ranks);
+    for (int index = 0; index < LENGTH(calls); index++)
+        CHECK(issue(&calls[index], comm, style, &requests[index]) == MPI_SUCCESS);
+    if (style == PERSISTENT)
+        MPI_Startall(LENGTH(calls), requests);
+    for (int index = LENGTH(calls) - 1; index >= 0; index--) {
+        struct call *call = &calls[index];
+        if (style != BLOCKING)
+            MPI_Wait(&requests[index], MPI_STATUS_IGNORE);
+        if (style == PERSISTENT)
+            MPI_Request_free(&requests[index]);
+        if (call->in_place && is_reduce_scatter(call->kind))
+            take_result_from_source(call, 0);
+        check_call(call);
+        tally[call->kind] += reaches_ucc(call, style);
+        free_call(call);
+    }
+}
+
+static void run_each_style(MPI_Comm comm, int count) {
+    for (enum style style = BLOCKING; style <= PERSISTENT; style++)
+        run_each_collective(comm, style, count);
+}
+
+static void world(void) {
+    for (int size = 0; size < LENGTH(block_sizes); size++)
+        run_each_style(MPI_COMM_WORLD, block_sizes[size]);
+}
+
+static void communicators(void) {
+    int me;
+    MPI_Comm_rank(MPI_COMM_WORLD, &me);
+    /* Later rounds reuse the ids of freed communicators. */
+    for (int round = 0; round < 3; round++) {
+        MPI_Comm copy, half, reversed;
+        MPI_Comm_dup(MPI_COMM_WORLD, &copy);
+        MPI_Comm_split(copy, round == 0 ? me % 2 : me / 3, me, &half);
+        MPI_Comm_split(copy, 0, -me, &reversed);
+        run_each_style(copy, 0);
+        run_each_collective(copy, NON_BLOCKING, 7);
+
+        /* The request outlives its communicator, and runs beside those of others. */
+        int mine = me, greatest = -1, ranks;
+        MPI_Request request;
+        MPI_Comm_size(copy, &ranks);
+        MPI_Iallreduce(&mine, &greatest, 1, MPI_INT, MPI_MAX, copy, &request);
+        MPI_Comm_free(&copy);
+        run_each_collective(half, round % 2, 1001);
+        run_each_collective(reversed, !(round % 2), 1001);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        CHECK(greatest == ranks - 1);
+        MPI_Comm_free(&half);
+        MPI_Comm_free(&reversed);
+    }
+}
+
+static void add(void *input, void *sum, int *count, MPI_Datatype *datatype) {
+    (void)datatype;
+    for (int index = 0; index < *count; index++)
+        ((int32_t *)sum)[index] += ((int32_t *)input)[index];
+}
+
+static void fallback(void) {
+    MPI_Op_create(add, false, &op);
+    run_each_style(MPI_COMM_WORLD, 33);
+    MPI_Type_vector(1, 1, 1, MPI_INT32_T, &type);
+    MPI_Type_commit(&type);
+    run_each_style(MPI_COMM_WORLD, 33);
+}
+
+/* A rank that waits in a collective must still serve the send that its peer is held up by. */
+static void pending_send(void) {
+    enum { BYTES = 1 << 20 };
+    static char message[BYTES];
+    int me;
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Comm_rank(MPI_COMM_WORLD, &me);
+    if (me == 0)
+        MPI_Irecv(message, BYTES, MPI_CHAR, 1, 0, MPI_COMM_WORLD, &request);
+    if (me == 1)
+        MPI_Ssend(memset(message, 'x', BYTES), BYTES, MPI_CHAR, 0, 0, MPI_COMM_WORLD);
+    run_each_collective(MPI_COMM_WORLD, BLOCKING, 1);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    CHECK(me != 0 || message[BYTES - 1] == 'x');
+}
+
+/* UCC's displacements are unsigned, but Open MPI passes MPI's as they are. */
+static void negative_displacements(void) {
+    int me, ranks, all[MOST_RANKS], counts[MOST_RANKS], displacements[MOST_RANKS];
+    MPI_Comm_rank(MPI_COMM_WORLD, &me);
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    for (int rank = 0; rank < ranks; rank++)
+        counts[rank] = 1, displacements[rank] = -rank;
+    int *last = &all[ranks - 1];
+    MPI_Allgatherv(&me, sizeof me, MPI_BYTE, last, counts, displacements, MPI_INT, MPI_COMM_WORLD);
+    tally[ALLGATHERV]++;
+    for (int rank = 0; rank < ranks; rank++)
+        CHECK(last[-rank] == rank);
+}
+
+int main(int argc, char **argv) {
+    static const struct scenario scenarios[] = {SCENARIO(world), SCENARIO(communicators), SCENARIO(fallback),
+                                                SCENARIO(pending_send), SCENARIO(negative_displacements)};
+    MPI_Init(&argc, &argv);
+    type = MPI_INT32_T;
+    op = MPI_SUM;
+    run_scenario(argv[1], scenarios, LENGTH(scenarios));
+    return MPI_Finalize();
+}

@@ -1,0 +1,138 @@
+/* The lives of requests and teams. */
+#include "ucc_job.h"
+
+static void persistent(void) {
+    ucc_team_h team = open_world();
+    for (int size = -1; size < LENGTH(block_sizes); size++) {
+        struct call calls[2 * KINDS];
+        ucc_coll_req_h requests[LENGTH(calls)];
+        make_team_calls(calls, size < 0 ? 0 : block_sizes[size], team);
+        for (int index = 0; index < LENGTH(calls); index++) {
+            ucc_coll_args_t args = describe(&calls[index]);
+            args.flags |= UCC_COLL_ARGS_FLAG_PERSISTENT;
+            OK(ucc_collective_init(&args, &requests[index], team));
+            CHECK(ucc_collective_test(requests[index]) == UCC_OPERATION_INITIALIZED);
+        }
+        for (int round = 0; round < 3; round++) {
+            for (int index = 0; index < LENGTH(calls); index++) {
+                fill(&calls[index]);
+                OK(ucc_collective_post(requests[index]));
+                tally[calls[index].kind]++;
+            }
+            for (int index = 0; index < LENGTH(calls); index++) {
+                OK(await(requests[index]));
+                check_result(&calls[index]);
+            }
+        }
+        for (int index = 0; index < LENGTH(calls); index++) {
+            OK(ucc_collective_finalize(requests[index]));
+            free_call(&calls[index]);
+        }
+    }
+    destroy_team(team);
+}
+
+struct completion {
+    ucc_coll_req_h request;
+    struct call *call;
+    int *outstanding;
+};
+
+/* It finalizes the request, as Open MPI's does. */
+static void complete(void *data, ucc_status_t status) {
+    struct completion *completion = data;
+    OK(status);
+    check_result(completion->call);
+    free_call(completion->call);
+    OK(ucc_collective_finalize(completion->request));
+    --*completion->outstanding;
+}
+
+static void unordered_with_callbacks(void) {
+    ucc_team_h team = open_world();
+    for (int size = 0; size < LENGTH(block_sizes); size++) {
+        struct call calls[2 * KINDS];
+        struct completion completions[LENGTH(calls)];
+        int outstanding = make_team_calls(calls, block_sizes[size], team);
+        for (int step = 0; step < LENGTH(calls); step++) {
+            int index = (step * (2 * me + 1) + me) % LENGTH(calls);
+            ucc_coll_args_t args = describe(&calls[index]);
+            args.mask |= UCC_COLL_ARGS_FIELD_TAG | UCC_COLL_ARGS_FIELD_CB;
+            args.tag = index;
+            args.cb = (ucc_coll_callback_t){complete, &completions[index]};
+            completions[index] = (struct completion){NULL, &calls[index], &outstanding};
+            OK(ucc_collective_init_and_post(&args, &completions[index].request, team));
+            count_call(&args);
+        }
+        while (outstanding > 0)
+            progress();
+    }
+    destroy_team(team);
+}
+
+static void check_map(ucc_ep_map_t map, const int *members, int size) {
+    map.ep_num = size;
+    for (int rank = 0; rank < size; rank++)
+        if (members[rank] == me) {
+            ucc_team_h team =
+                make_team((ucc_team_params_t){.mask = UCC_TEAM_PARAM_FIELD_EP_MAP, .ep_map = map});
+            check_members(team, members, size);
+            destroy_team(team);
+        }
+}
+
+/* On five ranks. */
+static void teams(void) {
+    ucc_team_h world = open_world(), child;
+    int listed[] = {3, 0, 4, 1};
+    check_map((ucc_ep_map_t){.type = UCC_EP_MAP_FULL}, (int[]){0, 1, 2, 3, 4}, 5);
+    check_map((ucc_ep_map_t){.type = UCC_EP_MAP_STRIDED, .strided = {4, -2}}, (int[]){4, 2, 0}, 3);
+    check_map((ucc_ep_map_t){.type = UCC_EP_MAP_ARRAY, .array = {listed, sizeof(int)}}, listed, 4);
+    check_map((ucc_ep_map_t){.type = UCC_EP_MAP_ARRAY, .array = {(uint64_t[]){3, 0}, 8}}, listed, 2);
+
+    OK(ucc_team_create_from_parent(10 - me, me != 2, world, &child));
+    await_team(child);
+    tally[ALLGATHER]++; /* The members find each other with one. */
+    destroy_team(world);
+    if (me != 2)
+        check_members(child, (int[]){4, 3, 1, 0}, 4);
+    destroy_team(child);
+}
+
+static void attributes(void) {
+    ucc_team_h team = open_world();
+    ucc_lib_attr_t of_lib = {.mask = UCC_LIB_ATTR_FIELD_COLL_TYPES};
+    OK(ucc_lib_get_attr(lib, &of_lib));
+    for (int kind = 0; kind < KINDS; kind++)
+        CHECK(of_lib.coll_types & coll_types[kind]);
+    ucc_context_attr_t of_context = {.mask = UCC_CONTEXT_ATTR_FIELD_CTX_ADDR |
+                                             UCC_CONTEXT_ATTR_FIELD_CTX_ADDR_LEN};
+    OK(ucc_context_get_attr(context, &of_context));
+    CHECK(of_context.ctx_addr != NULL && of_context.ctx_addr_len > 0);
+    unsigned major, minor, release;
+    ucc_get_version(&major, &minor, &release);
+    CHECK(major == UCC_API_MAJOR && minor == UCC_API_MINOR);
+
+    ucc_lib_config_h config;
+    char printed[4096] = "";
+    FILE *stream = fmemopen(printed, sizeof printed, "w");
+    OK(ucc_lib_config_read(NULL, NULL, &config));
+    OK(ucc_lib_config_modify(config, "UNISONO_TIMEOUT", "5s"));
+    ucc_lib_config_print(config, stream, "title", UCC_CONFIG_PRINT_CONFIG | UCC_CONFIG_PRINT_HEADER);
+    ucc_lib_config_release(config);
+    fclose(stream);
+    CHECK(strstr(printed, "# title\n") && strstr(printed, "UNISONO_TIMEOUT=5s\n"));
+
+    int sum = 1;
+    size_t size;
+    ucc_coll_args_t args = allreduce(&sum, &sum, 1, UCC_DT_INT32);
+    ucc_mem_map_params_t range = {&(ucc_mem_map_t){&sum, sizeof sum}, 1};
+    OK(ucc_mem_map(context, UCC_MEM_MAP_MODE_EXPORT, &range, &size, &args.dst_memh.local_memh));
+    args.mask |= UCC_COLL_ARGS_FIELD_MEM_MAP_DST_MEMH;
+    OK(finish(post(args, team)));
+    CHECK(sum == ranks);
+    OK(ucc_mem_unmap(&args.dst_memh.local_memh));
+    destroy_team(team);
+}
+
+SCENARIOS(SCENARIO(persistent), SCENARIO(unordered_with_callbacks), SCENARIO(teams), SCENARIO(attributes))

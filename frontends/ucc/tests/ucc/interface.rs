@@ -1,0 +1,40 @@
+//! Programs that are linked to the library and call `ucc.h` themselves. The checks are in their C.
+
+use crate::job::{mpirun, run};
+
+/// A test runs a scenario of a program at each of some numbers of ranks.
+macro_rules! scenarios {
+    ($($test:ident: $program:literal, $scenario:literal, $sizes:expr;)*) => {$(
+        #[test]
+        #[ignore = "needs Open MPI and ucc.h"]
+        fn $test() {
+            for ranks in $sizes {
+                run(mpirun(ranks), $program, $scenario).assert_ran_its_tally();
+            }
+        }
+    )*};
+}
+
+scenarios! {
+    persistent_requests_of_every_collective_run_again: "ucc_requests", "persistent", [1, 2, 3, 5];
+    tagged_calls_in_any_order_end_in_their_callbacks: "ucc_requests", "unordered_with_callbacks", [1, 2, 5];
+    teams_come_from_every_kind_of_map_and_from_a_parent: "ucc_requests", "teams", [5];
+    attributes_settings_and_memory_maps_answer: "ucc_requests", "attributes", [2];
+    predefined_types_and_operations_agree_with_c: "ucc_datatypes", "predefined", [3];
+    generic_types_serve_every_collective: "ucc_datatypes", "generic", [1, 2, 3];
+    user_reductions_keep_rank_order: "ucc_datatypes", "rank_order", [2, 5];
+    a_bad_argument_is_named_and_harms_no_team: "ucc_errors", "arguments", [2];
+    bad_parameters_of_handles_are_named: "ucc_errors", "handles", [2];
+    mismatches_and_timeouts_fail_only_their_team: "ucc_errors", "failures", [2];
+    pytorch_collectives_replay: "ucc_pytorch", "collectives", [1, 2, 3];
+    pytorch_send_and_receive_replay: "ucc_pytorch", "send_and_receive", [2, 3];
+    pytorch_subgroups_share_the_context_of_the_world: "ucc_pytorch", "world_then_subgroup", [5];
+    pytorch_world_may_follow_a_subgroup: "ucc_pytorch", "subgroup_then_world", [2, 5];
+    mpich_collectives_replay: "ucc_mpich", "collectives", [2, 3];
+}
+
+#[test]
+#[ignore = "needs Open MPI and ucc.h"]
+fn an_error_that_mpich_would_retry_ends_the_job() {
+    run(mpirun(2), "ucc_mpich", "mismatch").assert_stopped_by(&["allreduce", "4 x i32", "5 x i32"]);
+}

@@ -1,0 +1,119 @@
+//! Starts jobs with Open MPI's launcher, and reads from their statistics what Unisono ran.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::process::{Command, Stdio};
+
+use crate::toolchain::{LIBRARY, PREFIX, program};
+
+/// The launcher, ready for more options and a program. All traffic stays in shared memory.
+pub fn mpirun(ranks: u32) -> Command {
+    let mut command = Command::new(PREFIX.join("bin/mpirun"));
+    for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"UNISONO_")) {
+        command.env_remove(name);
+    }
+    let options = "--allow-run-as-root --oversubscribe --bind-to none --timeout 150 --mca pml ob1 \
+                   --mca btl self,sm --mca mpi_yield_when_idle 1 -x UCX_TLS=self,sm -x UNISONO_STATS=1";
+    command.args(options.split_whitespace()).args(["-n", &ranks.to_string()]).stdin(Stdio::null());
+    command
+}
+
+/// The launcher, with the drop-in behind the UCC component of a framework: `coll` or `scoll`.
+pub fn with_drop_in(framework: &str, ranks: u32) -> Command {
+    let mut command = mpirun(ranks);
+    let options = format!("--mca {framework}_ucc_enable 1 --mca {framework}_ucc_priority 100");
+    command.args(options.split(' ')).arg("-x").arg(format!("LD_PRELOAD={}", LIBRARY.display()));
+    command
+}
+
+/// Runs one scenario of a file in `tests/programs`.
+pub fn run(mut launcher: Command, name: &str, scenario: &str) -> Job {
+    Job::of(launcher.arg(program(name)).arg(scenario))
+}
+
+/// Calls by collective, summed over ranks and routes.
+pub type Calls = BTreeMap<String, u64>;
+
+/// A job that has ended.
+pub struct Job {
+    succeeded: bool,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Job {
+    pub fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        Self { succeeded: output.status.success(), stdout, stderr }
+    }
+
+    /// What Unisono ran in a job that must have succeeded.
+    #[track_caller]
+    pub fn ran(&self) -> Calls {
+        assert!(self.succeeded, "{}{}", self.stdout, self.stderr);
+        calls(&self.stderr, "collective=")
+    }
+
+    pub fn declined(&self) -> Calls {
+        calls(&self.stderr, "declined=")
+    }
+
+    /// Asserts that Unisono ran just the calls that the program counted.
+    #[track_caller]
+    pub fn assert_ran_its_tally(&self) -> &Self {
+        assert_eq!(self.ran(), self.tally());
+        self
+    }
+
+    /// For programs whose library makes calls of its own.
+    #[track_caller]
+    pub fn assert_ran_at_least_its_tally(&self) -> &Self {
+        let ran = self.ran();
+        for (collective, calls) in self.tally() {
+            assert!(
+                ran.get(&collective) >= Some(&calls),
+                "{calls} of {collective} were made, but these ran: {ran:?}"
+            );
+        }
+        self
+    }
+
+    /// Asserts that one of Unisono's lines holds all these pieces.
+    #[track_caller]
+    pub fn assert_said(&self, pieces: &[&str]) -> &Self {
+        let mut lines = self.stderr.lines().filter(|line| line.starts_with("unisono: "));
+        assert!(
+            lines.any(|line| pieces.iter().all(|piece| line.contains(piece))),
+            "no {pieces:?} in: {}",
+            self.stderr
+        );
+        self
+    }
+
+    /// Asserts that Unisono ended the job with these words, before the wrong call had returned on any rank.
+    #[track_caller]
+    pub fn assert_stopped_by(&self, pieces: &[&str]) {
+        self.assert_said(&[pieces, &["ending the job"]].concat());
+        assert!(!self.succeeded && !self.stdout.contains("the call returned"), "{}", self.stdout);
+    }
+
+    #[track_caller]
+    fn tally(&self) -> Calls {
+        let tally = calls(&self.stdout, "collective=");
+        assert!(!tally.is_empty(), "the program counted no call: {}", self.stderr);
+        tally
+    }
+}
+
+fn calls(text: &str, key: &str) -> Calls {
+    let mut calls = Calls::new();
+    for line in text.lines() {
+        let field = |key| line.split(' ').find_map(|word| word.strip_prefix(key));
+        if let Some((collective, count)) = field(key).zip(field("calls=")) {
+            *calls.entry(collective.to_ascii_lowercase()).or_default() += count.parse::<u64>().unwrap();
+        }
+    }
+    calls
+}

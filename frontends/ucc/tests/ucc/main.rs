@@ -1,0 +1,8 @@
+//! The drop-in as C programs see it. `cargo xtask test mpi` installs what these need, and runs them.
+
+mod header;
+mod interface;
+mod job;
+mod mpi4py;
+mod open_mpi;
+mod toolchain;

@@ -1,0 +1,88 @@
+//! Unchanged MPI and OpenSHMEM programs, with the drop-in preloaded.
+
+use crate::job::{Calls, Job, run, with_drop_in};
+
+fn collectives(scenario: &str, ranks: u32) -> Job {
+    run(with_drop_in("coll", ranks), "mpi_collectives", scenario)
+}
+
+#[test]
+#[ignore = "needs Open MPI"]
+fn every_collective_runs_on_unisono_in_every_style() {
+    for ranks in [2, 3, 5] {
+        let job = collectives("world", ranks);
+        // Open MPI builds a reduce-scatter in place from other collectives.
+        job.assert_ran_at_least_its_tally().assert_said(&["transport=shm"]);
+        assert_eq!(job.declined(), Calls::new());
+    }
+}
+
+#[test]
+#[ignore = "needs Open MPI"]
+fn a_job_of_one_rank_is_left_to_open_mpi() {
+    assert_eq!(collectives("world", 1).ran(), Calls::new());
+}
+
+#[test]
+#[ignore = "needs Open MPI"]
+fn duplicated_and_split_communicators_run_on_unisono() {
+    for ranks in [2, 3, 5] {
+        assert_eq!(
+            collectives("communicators", ranks).assert_ran_at_least_its_tally().declined(),
+            Calls::new()
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs Open MPI"]
+fn derived_datatypes_and_user_operations_fall_back_on_all_ranks() {
+    let ran = collectives("fallback", 3).assert_ran_at_least_its_tally().ran();
+    assert!(ran.keys().all(|collective| !collective.contains("reduce")), "{ran:?}");
+}
+
+#[test]
+#[ignore = "needs Open MPI"]
+fn displacements_may_be_negative() {
+    collectives("negative_displacements", 3).assert_ran_its_tally();
+}
+
+#[test]
+#[ignore = "needs Open MPI"]
+fn a_waiting_rank_lets_open_mpi_progress() {
+    collectives("pending_send", 2).assert_ran_at_least_its_tally();
+}
+
+#[test]
+#[ignore = "needs Open MPI"]
+fn an_error_that_open_mpi_would_hide_ends_the_job() {
+    let cases: [(&str, &[&str]); 7] = [
+        ("counts", &["allreduce", "4 x i32", "5 x i32"]),
+        ("non_blocking_counts", &["allreduce", "4 x i32", "5 x i32"]),
+        ("operations", &["allreduce", "sum", "max"]),
+        ("roots", &["broadcast", "root 0", "root 1"]),
+        ("non_blocking_roots", &["reduce", "root 0", "root 1"]),
+        ("overlap", &["allreduce", "overlap in part"]),
+        ("non_blocking_overlap", &["alltoall", "overlap in part"]),
+    ];
+    for (scenario, pieces) in cases {
+        run(with_drop_in("coll", 2), "mpi_errors", scenario).assert_stopped_by(pieces);
+    }
+}
+
+#[test]
+#[ignore = "needs Open MPI"]
+fn a_killed_rank_ends_the_others() {
+    let mut launcher = with_drop_in("coll", 3);
+    // Otherwise the launcher kills them first.
+    launcher.args(["--runtime-options", "continuous"]);
+    run(launcher, "mpi_errors", "killed").assert_stopped_by(&["barrier", "rank 1", "has died"]);
+}
+
+#[test]
+#[ignore = "needs Open MPI"]
+fn openshmem_collectives_run_on_unisono() {
+    for ranks in [4, 5] {
+        run(with_drop_in("scoll", ranks), "oshmem", "").assert_ran_at_least_its_tally();
+    }
+}

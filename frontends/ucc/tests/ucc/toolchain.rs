@@ -1,0 +1,67 @@
+//! Builds the library, and C programs against the Open MPI and UCC under `MPI_PREFIX`.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{LazyLock, Mutex, PoisonError};
+use std::{env, fs};
+
+pub static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| {
+    env::var_os("MPI_PREFIX").expect("MPI_PREFIX is not set; run `cargo xtask test mpi`").into()
+});
+
+/// Holds all that the tests make.
+pub static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("ucc");
+    fs::create_dir_all(&folder).unwrap();
+    folder
+});
+
+/// The current build, under its soname. `cargo test` does not build a cdylib.
+pub static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
+    let (profile, folder) = if cfg!(debug_assertions) { ("dev", "debug") } else { ("release", "release") };
+    let build = ["build", "--package", env!("CARGO_PKG_NAME"), "--profile", profile, "--target-dir"];
+    output_of(Command::new(env!("CARGO")).args(build).arg(target));
+    let library = FOLDER.join("libucc.so.1");
+    fs::copy(target.join(folder).join("libucc.so"), &library).unwrap();
+    library
+});
+
+/// The standard output of a command that must succeed.
+#[track_caller]
+pub fn output_of(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+pub fn c_compiler() -> Command {
+    let mut compiler = Command::new("cc");
+    compiler
+        .args(["-std=gnu11", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-isystem"])
+        .arg(PREFIX.join("include"));
+    compiler
+}
+
+/// Compiles a file of `tests/programs` once. Those that call UCC's interface are linked to our library,
+/// and the others know nothing of it.
+pub fn program(name: &str) -> PathBuf {
+    static COMPILED: LazyLock<Mutex<HashSet<String>>> = LazyLock::new(Mutex::default);
+    let (binary, mut compiled) = (FOLDER.join(name), COMPILED.lock().unwrap_or_else(PoisonError::into_inner));
+    if !compiled.contains(name) {
+        let mut compiler = c_compiler();
+        compiler
+            .arg(format!("{}/tests/programs/{name}.c", env!("CARGO_MANIFEST_DIR")))
+            .arg("-o")
+            .arg(&binary);
+        if name.starts_with("ucc_") {
+            compiler.arg(&*LIBRARY).arg(format!("-Wl,-rpath,{}", FOLDER.display()));
+        }
+        let libraries = PREFIX.join("lib");
+        compiler.arg("-L").arg(&libraries).arg(format!("-Wl,-rpath,{}", libraries.display()));
+        output_of(compiler.args(["-pthread", "-Wl,--as-needed", "-loshmem", "-lmpi"]));
+        compiled.insert(name.to_owned());
+    }
+    binary
+}
