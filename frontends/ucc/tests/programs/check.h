@@ -19,8 +19,11 @@ static inline _Noreturn void fail(const char *file, int line, const char *condit
     X(BROADCAST)                                                                                             \
     X(REDUCE)                                                                                                \
     X(ALLREDUCE)                                                                                             \
-    X(GATHER) X(GATHERV) X(SCATTER) X(SCATTERV) X(ALLGATHER) X(ALLGATHERV) X(ALLTOALL) X(ALLTOALLV)          \
-        X(REDUCE_SCATTER) X(REDUCE_SCATTERV) X(FANIN) X(FANOUT)
+    X(GATHER)                                                                                                \
+    X(GATHERV)                                                                                               \
+    X(SCATTER)                                                                                               \
+    X(SCATTERV) X(ALLGATHER) X(ALLGATHERV) X(ALLTOALL) X(ALLTOALLV) X(REDUCE_SCATTER) X(REDUCE_SCATTERV)     \
+        X(FANIN) X(FANOUT)
 #define AS_CONSTANT(kind) kind,
 #define AS_STRING(kind) #kind,
 enum kind { EACH_KIND(AS_CONSTANT) KINDS };
@@ -28,7 +31,7 @@ enum kind { EACH_KIND(AS_CONSTANT) KINDS };
 static const char *const kind_names[] = {EACH_KIND(AS_STRING)};
 
 /* The calls that this rank handed to Unisono. */
-static int tally[KINDS];
+static _Atomic int tally[KINDS];
 
 struct scenario {
     const char *name;

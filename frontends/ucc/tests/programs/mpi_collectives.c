@@ -1,5 +1,6 @@
 /* An ordinary MPI program: every collective that Open MPI hands to UCC, and some that it keeps. */
 #include <mpi.h>
+#include <pthread.h>
 
 #include "model.h"
 
@@ -14,6 +15,7 @@ enum { MPI_KINDS = FANIN };
 /* The type and operation must amount to int32_t and a sum. */
 static MPI_Datatype type;
 static MPI_Op op;
+static char *program;
 
 static int issue(struct call *call, MPI_Comm comm, enum style style, MPI_Request *request) {
     struct buffer *source = &call->source, *destination = &call->destination;
@@ -174,10 +176,50 @@ static void negative_displacements(void) {
         CHECK(last[-rank] == rank);
 }
 
+static void *run_on_thread(void *comm) {
+    for (int round = 0; round < 12; round++)
+        run_each_collective(comm, round % 2, block_sizes[round / 5]);
+    return NULL;
+}
+
+/* The communicators are left for MPI_Finalize, which destroys the context before their teams. */
+static void threads(void) {
+    MPI_Comm comms[3];
+    pthread_t workers[LENGTH(comms)];
+    for (int index = 0; index < LENGTH(comms); index++)
+        MPI_Comm_dup(MPI_COMM_WORLD, &comms[index]);
+    for (int index = 0; index < LENGTH(comms); index++)
+        pthread_create(&workers[index], NULL, run_on_thread, comms[index]);
+    for (int index = 0; index < LENGTH(comms); index++)
+        pthread_join(workers[index], NULL);
+}
+
+static void two_jobs(void) {
+    MPI_Comm between, merged;
+    MPI_Comm_get_parent(&between);
+    bool is_child = between != MPI_COMM_NULL;
+    if (!is_child)
+        MPI_Comm_spawn(program, (char *[]){"two_jobs", NULL}, 2, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &between,
+                       MPI_ERRCODES_IGNORE);
+    MPI_Intercomm_merge(between, is_child, &merged);
+    run_each_collective(merged, BLOCKING, 5);
+    run_each_collective(merged, NON_BLOCKING, 5);
+    MPI_Comm_free(&merged);
+    MPI_Comm_disconnect(&between);
+}
+
 int main(int argc, char **argv) {
-    static const struct scenario scenarios[] = {SCENARIO(world), SCENARIO(communicators), SCENARIO(fallback),
-                                                SCENARIO(pending_send), SCENARIO(negative_displacements)};
-    MPI_Init(&argc, &argv);
+    static const struct scenario scenarios[] = {SCENARIO(world),
+                                                SCENARIO(communicators),
+                                                SCENARIO(fallback),
+                                                SCENARIO(pending_send),
+                                                SCENARIO(threads),
+                                                SCENARIO(two_jobs),
+                                                SCENARIO(negative_displacements)};
+    int level = strcmp(argv[1], "threads") == 0 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, provided;
+    MPI_Init_thread(&argc, &argv, level, &provided);
+    CHECK(provided >= level);
+    program = argv[0];
     type = MPI_INT32_T;
     op = MPI_SUM;
     run_scenario(argv[1], scenarios, LENGTH(scenarios));

@@ -106,6 +106,36 @@ static void handles(void) {
     destroy_team(team);
 }
 
+static ucc_status_t refuse_to_reduce(const ucc_reduce_cb_params_t *params) {
+    return params->count > 0 ? UCC_ERR_NO_MEMORY : UCC_OK;
+}
+
+static void callback(void) {
+    ucc_team_h team = open_world();
+    ucc_generic_dt_ops_t ops = {.mask = UCC_GENERIC_DT_OPS_FIELD_FLAGS,
+                                .flags = UCC_GENERIC_DT_OPS_FLAG_CONTIG,
+                                .contig_size = 4,
+                                .reduce.cb = refuse_to_reduce};
+    ucc_datatype_t plain, failing;
+    OK(ucc_dt_create_generic(&ops, NULL, &plain));
+    ops.flags |= UCC_GENERIC_DT_OPS_FLAG_REDUCE;
+    OK(ucc_dt_create_generic(&ops, NULL, &failing));
+    ucc_coll_req_h request;
+    REFUSED_CALL(args = allreduce(numbers, results, 4, plain), NOT_SUPPORTED, "no reduce callback");
+    REFUSED(finish(post(allreduce(numbers, results, 4, failing), team)), NO_MESSAGE,
+            "reduce callback returned -4");
+    ucc_dt_destroy(plain);
+    ucc_dt_destroy(failing);
+    destroy_team(team);
+}
+
+static void departure(void) {
+    ucc_team_h team = open_world();
+    if (me == 0)
+        REFUSED(finish(post(good_call(), team)), IO_ERROR, "has left");
+    destroy_team(team);
+}
+
 /* Each failure ends one team, and leaves the others working. */
 static void failures(void) {
     ucc_team_h world = open_world(), teams[3];
@@ -136,4 +166,4 @@ static void failures(void) {
     destroy_team(world);
 }
 
-SCENARIOS(SCENARIO(arguments), SCENARIO(handles), SCENARIO(failures))
+SCENARIOS(SCENARIO(arguments), SCENARIO(handles), SCENARIO(callback), SCENARIO(departure), SCENARIO(failures))

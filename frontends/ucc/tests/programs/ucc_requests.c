@@ -1,4 +1,6 @@
 /* The lives of requests and teams. */
+#include <pthread.h>
+
 #include "ucc_job.h"
 
 static void persistent(void) {
@@ -36,12 +38,14 @@ struct completion {
     ucc_coll_req_h request;
     struct call *call;
     int *outstanding;
+    pthread_t poster;
 };
 
 /* It finalizes the request, as Open MPI's does. */
 static void complete(void *data, ucc_status_t status) {
     struct completion *completion = data;
     OK(status);
+    CHECK(pthread_equal(completion->poster, pthread_self()));
     check_result(completion->call);
     free_call(completion->call);
     OK(ucc_collective_finalize(completion->request));
@@ -60,7 +64,7 @@ static void unordered_with_callbacks(void) {
             args.mask |= UCC_COLL_ARGS_FIELD_TAG | UCC_COLL_ARGS_FIELD_CB;
             args.tag = index;
             args.cb = (ucc_coll_callback_t){complete, &completions[index]};
-            completions[index] = (struct completion){NULL, &calls[index], &outstanding};
+            completions[index] = (struct completion){NULL, &calls[index], &outstanding, pthread_self()};
             OK(ucc_collective_init_and_post(&args, &completions[index].request, team));
             count_call(&args);
         }
@@ -99,6 +103,24 @@ static void teams(void) {
     destroy_team(child);
 }
 
+/* On five ranks, of which 4, 2 and 0 are in the set. */
+static void active_set(void) {
+    ucc_team_h team = open_world();
+    struct call calls[2 * KINDS];
+    int count = me % 2 == 0 ? make_calls(calls, KINDS, 1001, (4 - me) / 2, 3) : 0;
+    for (int index = 0; index < count; index++) {
+        ucc_coll_args_t args = describe(&calls[index]);
+        args.mask |= UCC_COLL_ARGS_FIELD_ACTIVE_SET;
+        args.active_set = (typeof(args.active_set)){.start = 4, .stride = -2, .size = 3};
+        args.root = 4 - 2 * args.root;
+        OK(finish(post(args, team)));
+        check_result(&calls[index]);
+        free_call(&calls[index]);
+    }
+    run_each_collective(team, 3, 0);
+    destroy_team(team);
+}
+
 static void attributes(void) {
     ucc_team_h team = open_world();
     ucc_lib_attr_t of_lib = {.mask = UCC_LIB_ATTR_FIELD_COLL_TYPES};
@@ -135,4 +157,24 @@ static void attributes(void) {
     destroy_team(team);
 }
 
-SCENARIOS(SCENARIO(persistent), SCENARIO(unordered_with_callbacks), SCENARIO(teams), SCENARIO(attributes))
+static void events(void) {
+    ucc_team_h team = open_world();
+    ucc_ee_h engine;
+    OK(ucc_ee_create(team, &(ucc_ee_params_t){.ee_type = UCC_EE_CPU_THREAD}, &engine));
+    int sum = 1;
+    ucc_coll_args_t args = allreduce(&sum, &sum, 1, UCC_DT_INT32);
+    ucc_ev_t trigger = {.ev_type = UCC_EVENT_COMPUTE_COMPLETE}, posted;
+    OK(ucc_collective_init(&args, &trigger.req, team));
+    OK(ucc_collective_triggered_post(engine, &trigger));
+    count_call(&args);
+    OK(ucc_ee_set_event(engine, &trigger));
+    OK(ucc_ee_wait(engine, &posted));
+    CHECK(posted.ev_type == UCC_EVENT_COLLECTIVE_POST);
+    OK(finish(posted.req));
+    CHECK(sum == ranks);
+    OK(ucc_ee_destroy(engine));
+    destroy_team(team);
+}
+
+SCENARIOS(SCENARIO(events), SCENARIO(persistent), SCENARIO(unordered_with_callbacks), SCENARIO(teams),
+          SCENARIO(active_set), SCENARIO(attributes))

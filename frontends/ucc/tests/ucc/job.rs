@@ -6,15 +6,16 @@ use std::process::{Command, Stdio};
 
 use crate::toolchain::{LIBRARY, PREFIX, program};
 
-/// The launcher, ready for more options and a program. All traffic stays in shared memory.
+/// The launcher, ready for more options and a program. No traffic leaves the machine.
 pub fn mpirun(ranks: u32) -> Command {
     let mut command = Command::new(PREFIX.join("bin/mpirun"));
     for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"UNISONO_")) {
         command.env_remove(name);
     }
     let options = "--allow-run-as-root --oversubscribe --bind-to none --timeout 150 --mca pml ob1 \
-                   --mca btl self,sm --mca mpi_yield_when_idle 1 -x UCX_TLS=self,sm -x UNISONO_STATS=1";
+                   --mca btl_tcp_if_include lo --mca mpi_yield_when_idle 1 -x UCX_TLS=self,sm -x UNISONO_STATS=1";
     command.args(options.split_whitespace()).args(["-n", &ranks.to_string()]).stdin(Stdio::null());
+    command.env("OMPI_MCA_btl", "self,sm");
     command
 }
 
@@ -49,15 +50,21 @@ impl Job {
         Self { succeeded: output.status.success(), stdout, stderr }
     }
 
-    /// What Unisono ran in a job that must have succeeded.
     #[track_caller]
     pub fn ran(&self) -> Calls {
-        assert!(self.succeeded, "{}{}", self.stdout, self.stderr);
-        calls(&self.stderr, "collective=")
+        self.statistics("collective=")
     }
 
+    #[track_caller]
     pub fn declined(&self) -> Calls {
-        calls(&self.stderr, "declined=")
+        self.statistics("declined=")
+    }
+
+    /// The job must have succeeded.
+    #[track_caller]
+    fn statistics(&self, key: &str) -> Calls {
+        assert!(self.succeeded, "{}{}", self.stdout, self.stderr);
+        calls(&self.stderr, key)
     }
 
     /// Asserts that Unisono ran just the calls that the program counted.
@@ -70,12 +77,19 @@ impl Job {
     /// For programs whose library makes calls of its own.
     #[track_caller]
     pub fn assert_ran_at_least_its_tally(&self) -> &Self {
-        let ran = self.ran();
+        self.assert_tally_within(self.ran())
+    }
+
+    /// Asserts that the job succeeded, though Unisono left the calls that it counted to Open MPI.
+    #[track_caller]
+    pub fn assert_declined_at_least_its_tally(&self) -> &Self {
+        self.assert_tally_within(self.declined())
+    }
+
+    #[track_caller]
+    fn assert_tally_within(&self, found: Calls) -> &Self {
         for (collective, calls) in self.tally() {
-            assert!(
-                ran.get(&collective) >= Some(&calls),
-                "{calls} of {collective} were made, but these ran: {ran:?}"
-            );
+            assert!(found.get(&collective) >= Some(&calls), "{calls} of {collective} are not in {found:?}");
         }
         self
     }

@@ -1,6 +1,7 @@
 //! Unchanged MPI and OpenSHMEM programs, with the drop-in preloaded.
 
 use crate::job::{Calls, Job, run, with_drop_in};
+use crate::toolchain::LIBRARY;
 
 fn collectives(scenario: &str, ranks: u32) -> Job {
     run(with_drop_in("coll", ranks), "mpi_collectives", scenario)
@@ -45,6 +46,30 @@ fn derived_datatypes_and_user_operations_fall_back_on_all_ranks() {
 #[ignore = "needs Open MPI"]
 fn displacements_may_be_negative() {
     collectives("negative_displacements", 3).assert_ran_its_tally();
+}
+
+#[test]
+#[ignore = "needs Open MPI"]
+fn threads_run_collectives_at_once() {
+    collectives("threads", 3).assert_ran_at_least_its_tally();
+}
+
+#[test]
+#[ignore = "needs Open MPI"]
+fn a_communicator_of_two_jobs_is_declined_on_all_ranks() {
+    let mut launcher = with_drop_in("coll", 2);
+    // A spawned job inherits the launcher's environment and not its `-x`, and is reached only by TCP.
+    launcher.env("LD_PRELOAD", &*LIBRARY).env("UNISONO_STATS", "1").env("OMPI_MCA_btl", "self,sm,tcp");
+    let job = run(launcher, "mpi_collectives", "two_jobs");
+    job.assert_declined_at_least_its_tally().assert_said(&["reaches outside this job"]);
+}
+
+#[test]
+#[ignore = "needs Open MPI"]
+fn a_bad_setting_ends_the_job() {
+    let mut launcher = with_drop_in("coll", 2);
+    launcher.env("UNISONO_ROUTE", "rign");
+    run(launcher, "mpi_collectives", "world").assert_stopped_by(&["UNISONO_ROUTE", "did you mean \"ring\""]);
 }
 
 #[test]
