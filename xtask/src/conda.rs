@@ -17,7 +17,7 @@ pub struct Environment {
 /// Open MPI with the real UCC, mpi4py's needs, and the formatter for C.
 pub const MPI: Environment = Environment {
     name: "mpi",
-    packages: &["openmpi=5", "ucc=1.8", "ucx", "mpi4py", "pip", "pytest", "numpy", "clang-format"],
+    packages: &["openmpi=5", "ucc=1.8", "ucx", "mpi4py", "pip", "numpy", "clang-format"],
 };
 
 /// The checkers of C and Python. A new version may ask for another format, so each is pinned.
