@@ -14,21 +14,32 @@ static inline _Noreturn void fail(const char *file, int line, const char *condit
     abort();
 }
 
-#define EACH_KIND(X)                                                                                         \
-    X(BARRIER)                                                                                               \
-    X(BROADCAST)                                                                                             \
-    X(REDUCE)                                                                                                \
-    X(ALLREDUCE)                                                                                             \
-    X(GATHER)                                                                                                \
-    X(GATHERV)                                                                                               \
-    X(SCATTER)                                                                                               \
-    X(SCATTERV) X(ALLGATHER) X(ALLGATHERV) X(ALLTOALL) X(ALLTOALLV) X(REDUCE_SCATTER) X(REDUCE_SCATTERV)     \
-        X(FANIN) X(FANOUT)
-#define AS_CONSTANT(kind) kind,
-#define AS_STRING(kind) #kind,
-enum kind { EACH_KIND(AS_CONSTANT) KINDS };
+enum kind {
+    BARRIER,
+    BROADCAST,
+    REDUCE,
+    ALLREDUCE,
+    GATHER,
+    GATHERV,
+    SCATTER,
+    SCATTERV,
+    ALLGATHER,
+    ALLGATHERV,
+    ALLTOALL,
+    ALLTOALLV,
+    REDUCE_SCATTER,
+    REDUCE_SCATTERV,
+    FANIN,
+    FANOUT,
+    KINDS
+};
 
-static const char *const kind_names[] = {EACH_KIND(AS_STRING)};
+/* As the statistics have them. */
+static const char *const kind_names[KINDS] = {
+    "barrier",        "broadcast",       "reduce",    "allreduce",  "gather",   "gatherv",
+    "scatter",        "scatterv",        "allgather", "allgatherv", "alltoall", "alltoallv",
+    "reduce_scatter", "reduce_scatterv", "fanin",     "fanout",
+};
 
 /* The calls that this rank handed to Unisono. */
 static _Atomic int tally[KINDS];

@@ -13,7 +13,8 @@ pub fn mpirun(ranks: u32) -> Command {
         command.env_remove(name);
     }
     let options = "--allow-run-as-root --oversubscribe --bind-to none --timeout 150 --mca pml ob1 \
-                   --mca btl_tcp_if_include lo --mca mpi_yield_when_idle 1 -x UCX_TLS=self,sm -x UNISONO_STATS=1";
+                   --mca btl_tcp_if_include lo --mca mpi_yield_when_idle 1 \
+                   -x UCX_TLS=self,sm -x UNISONO_STATS=1";
     command.args(options.split_whitespace()).args(["-n", &ranks.to_string()]).stdin(Stdio::null());
     command.env("OMPI_MCA_btl", "self,sm");
     command
@@ -126,7 +127,7 @@ fn calls(text: &str, key: &str) -> Calls {
     for line in text.lines() {
         let field = |key| line.split(' ').find_map(|word| word.strip_prefix(key));
         if let Some((collective, count)) = field(key).zip(field("calls=")) {
-            *calls.entry(collective.to_ascii_lowercase()).or_default() += count.parse::<u64>().unwrap();
+            *calls.entry(collective.to_owned()).or_default() += count.parse::<u64>().unwrap();
         }
     }
     calls
