@@ -154,7 +154,8 @@ fn unless<T>(word: &str, value: &str, parse: fn(&str) -> Result<T>) -> Result<Op
 
 fn list(value: &str) -> Result<Vec<String>> {
     let items = value.split(',').map(str::trim).filter(|item| !item.is_empty());
-    Ok(items.map(str::to_ascii_lowercase).collect())
+    let items: Vec<_> = items.map(str::to_ascii_lowercase).collect();
+    if items.is_empty() { Err(Error::invalid(format_args!("{value:?} names nothing"))) } else { Ok(items) }
 }
 
 fn routes(value: &str) -> Result<Vec<(Option<Kind>, String)>> {

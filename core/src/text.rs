@@ -1,5 +1,6 @@
 //! Reads values as people type them, for settings and command lines alike.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use crate::{Error, Result};
@@ -29,9 +30,17 @@ pub fn choose<'a, T>(what: &str, name: &str, known: impl IntoIterator<Item = (&'
 
 /// A number of bytes. `4k`, `4K`, `4KB` and `4KiB` are all 4096, as they are to MPI benchmarks.
 pub fn bytes(text: &str) -> Result<u64> {
-    parse_size::Config::new().with_binary().parse_size(text.trim()).map_err(|cause| {
+    let refuse = |cause: &dyn Display| {
         Error::invalid(format_args!("{text:?} is not a size such as 512, 4k or 16MiB: {cause}"))
-    })
+    };
+    // The parser would read "8 16" as 816, and "4.096" as 4.
+    if text.split_whitespace().skip(1).any(|word| word.contains(|c: char| c.is_ascii_digit())) {
+        return Err(refuse(&"it has a space between digits"));
+    }
+    if text.contains('.') && !text.contains(|c: char| c.is_alphabetic() && !matches!(c, 'b' | 'B')) {
+        return Err(refuse(&"a fraction needs a unit larger than a byte"));
+    }
+    parse_size::Config::new().with_binary().parse_size(text.trim()).map_err(|cause| refuse(&cause))
 }
 
 /// A size in the largest binary unit that shows it exactly.

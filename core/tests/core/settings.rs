@@ -91,6 +91,11 @@ fn a_bad_value_names_its_variable_and_the_nearest_good_one() {
 }
 
 #[test]
+fn a_list_of_only_commas_is_refused() {
+    assert_refused(parse(&[("UNISONO_TRANSPORTS", ",")]), r#"UNISONO_TRANSPORTS: "," names nothing"#);
+}
+
+#[test]
 fn other_variables_are_passed_over_in_silence() {
     let others = [("PATH", "/bin"), ("UNISON", "1"), (JOB_VARIABLE, "3")];
     assert_eq!(parse(&others), Ok((Settings::default(), vec![])));

@@ -18,7 +18,7 @@ fn every_spelling_of_a_size_is_binary() {
 
 #[test]
 fn what_is_no_size_is_refused_with_examples() {
-    for typed in ["", "k", "-1", "4x", "4kk", "0x10", "16EiB", "1,5k", "4,096"] {
+    for typed in ["", "k", "-1", "4x", "4kk", "0x10", "16EiB", "1,5k", "4,096", "8 16", "4.096", "0.5B"] {
         assert_refused(bytes(typed), &format!("{typed:?} is not a size such as 512, 4k or 16MiB"));
     }
 }

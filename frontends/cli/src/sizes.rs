@@ -52,6 +52,11 @@ impl FromStr for Sizes {
     type Err = anyhow::Error;
 
     fn from_str(list: &str) -> Result<Self> {
+        let is_digit_group = |item: &str| matches!(item.as_bytes(), [b'0', b'0'..=b'9', ..]);
+        ensure!(
+            !list.split(',').skip(1).any(is_digit_group),
+            "a comma starts the next size, so write thousands without one"
+        );
         let mut sizes = list.split(',').map(range).collect::<Result<Vec<_>>>()?.concat();
         sizes.sort_unstable();
         Ok(Self(sizes))
@@ -87,6 +92,14 @@ mod tests {
     fn ranges_factors_and_lists_combine() {
         assert_eq!(bytes_of("4KiB,8:32,64:1k:4", Kind::Allreduce), [8, 16, 32, 64, 256, 1024, 4096]);
         assert_eq!(bytes_of("0:8", Kind::Allreduce), [0, 4, 8]);
+    }
+
+    #[test]
+    fn thousands_with_commas_are_not_taken_for_a_list() {
+        for typed in ["4,096", "1,048,576", "8:1,000"] {
+            assert!(typed.parse::<Sizes>().unwrap_err().to_string().contains("write thousands without"));
+        }
+        assert_eq!(bytes_of("8,512,0", Kind::Allreduce), [0, 8, 512]);
     }
 
     #[test]
