@@ -2,6 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::time::Duration;
 use std::{mem, ptr};
 
 use unisono::{Collective, Context, Custom, Error, ErrorKind, Op, Team, TeamRank};
@@ -83,7 +84,7 @@ fn a_forgotten_persistent_collective_still_finishes() {
 
 #[test]
 fn the_reader_of_a_revoked_loan_gets_an_error() {
-    for mechanism in Mechanism::available().filter(|&mechanism| mechanism != Mechanism::Ring) {
+    for mechanism in Mechanism::lending() {
         mechanism.job(2).env("UNISONO_ROUTE", "direct").run(|context| {
             let (world, team) = (context.world(), duplicate(&context.world()));
             let mut memory = mechanism.allocate(context, LONG);
@@ -99,6 +100,25 @@ fn the_reader_of_a_revoked_loan_gets_an_error() {
                 assert_fails(team.broadcast((*memory).as_mut(), 0), ErrorKind::Aborted, &["rank 0 ("]);
             }
             assert_works(&world);
+        });
+    }
+}
+
+#[test]
+fn the_reader_of_a_revoked_loan_hears_why_the_lender_failed() {
+    for mechanism in Mechanism::lending() {
+        mechanism.job(2).env("UNISONO_ROUTE", "direct").run(|context| {
+            let (world, mut memory) = (context.world(), mechanism.allocate(context, LONG));
+            world.barrier().unwrap();
+            if rank() == 1 {
+                signals::wait("timed out");
+            }
+            let patience = Duration::from_millis(if rank() == 0 { 20 } else { 60_000 });
+            let outcome = world.run(Collective::broadcast((*memory).as_mut(), 0).timeout(patience));
+            assert_fails(outcome, ErrorKind::TimedOut, &["timed out after 20ms"]);
+            assert_eq!(messages(context, mechanism.name()), u64::from(rank() == 0));
+            signals::raise("timed out");
+            signals::meet("done", 2);
         });
     }
 }

@@ -82,7 +82,7 @@ fn a_killed_rank_is_an_error_on_all_others_within_a_second() {
 
 #[test]
 fn a_rank_killed_while_it_lends_is_named_too() {
-    for mechanism in Mechanism::available().filter(|&mechanism| mechanism != Mechanism::Ring) {
+    for mechanism in Mechanism::lending() {
         for route in ["direct", "split", "knomial:2"] {
             lose_a_rank_amid_calls(mechanism, route, 4 << 20, || {});
         }

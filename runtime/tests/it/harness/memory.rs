@@ -22,11 +22,17 @@ impl Mechanism {
         Self::ALL.into_iter().filter(|mechanism| mechanism.is_available())
     }
 
+    /// Those of them by which a receiver reads the sender's own buffer.
+    pub fn lending() -> impl Iterator<Item = Self> {
+        Self::available().filter(|&mechanism| mechanism != Self::Ring)
+    }
+
     /// If it is not, this says that it is skipped.
     pub fn is_available(self) -> bool {
         let lack = match self {
             Self::Xpmem => xpmem::directory().err(),
-            _ => lack_of(self.name()).map(|error| error.to_string()),
+            Self::Ring | Self::Mapped => None,
+            Self::Cma => lack_of(self.name()).map(|error| error.to_string()),
         };
         lack.map(|reason| skip(format_args!("on {}: {reason}", self.name()))).is_none()
     }
