@@ -17,8 +17,9 @@ const RANK: &str = "TEST_JOB_RANK";
 const DIRECTORY: &str = "TEST_JOB_DIRECTORY";
 /// What comes before this on standard output is the test runner's.
 const MARK: &str = "<the rank begins>\n";
-/// It only ends hangs, so it allows for a loaded or emulated machine.
+/// It only ends hangs, so it allows for a loaded machine.
 const DEADLINE: Duration = Duration::from_secs(300);
+const EMULATION_SLOWDOWN: u32 = 8;
 
 thread_local!(static JOBS_SO_FAR: Cell<u32> = const { Cell::new(0) });
 
@@ -48,6 +49,11 @@ pub fn directory() -> PathBuf {
 
 pub fn test_name() -> String {
     thread::current().name().expect("the test runner names its threads").to_owned()
+}
+
+/// The command that runs this binary, if the machine cannot.
+fn emulator() -> Option<String> {
+    env::var("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER").ok().filter(|_| cfg!(target_arch = "aarch64"))
 }
 
 impl Job {
@@ -130,7 +136,8 @@ impl Job {
 
     fn wait(&self, children: &mut [Child]) -> Result<(), String> {
         let start = Instant::now();
-        while start.elapsed() < DEADLINE {
+        let deadline = DEADLINE * emulator().map_or(1, |_| EMULATION_SLOWDOWN);
+        while start.elapsed() < deadline {
             let mut running = 0;
             for (rank, child) in (0..).zip(&mut *children) {
                 match child.try_wait().unwrap() {
@@ -144,7 +151,7 @@ impl Job {
             }
             thread::sleep(Duration::from_millis(5));
         }
-        Err(format!("it was still running after {DEADLINE:?}"))
+        Err(format!("it was still running after {deadline:?}"))
     }
 
     fn expects(&self, rank: u32, status: ExitStatus) -> bool {
@@ -155,8 +162,7 @@ impl Job {
     }
 
     fn command(&self, rank: u32, number: &str, directory: &Path) -> Command {
-        let runner = env::var("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER");
-        let runner = runner.ok().filter(|_| cfg!(target_arch = "aarch64")).unwrap_or_default();
+        let runner = emulator().unwrap_or_default();
         let binary = env::current_exe().unwrap();
         let wrapper = self.wrapper.iter().map(String::as_str);
         let mut words = wrapper.chain(runner.split_whitespace()).chain(binary.to_str());
