@@ -87,6 +87,22 @@ pub enum Step<P = TeamRank> {
     },
 }
 
+impl<P> Step<P> {
+    /// Every block that it reads or writes.
+    pub fn blocks(&self) -> impl Iterator<Item = &Block> {
+        let (listed, inputs, single): (&[_], &[_], _) = match self {
+            Self::Send { blocks, .. } | Self::Receive { blocks, .. } => (blocks, &[], [None; 2]),
+            Self::Reduce { inputs, into, .. } => (&[], inputs, [Some(into), None]),
+            Self::Copy { from, into } => (&[], &[], [Some(from), Some(into)]),
+        };
+        let local = inputs.iter().filter_map(|input| match input {
+            Input::Local(block) => Some(block),
+            Input::Message(_) => None,
+        });
+        listed.iter().chain(local).chain(single.into_iter().flatten())
+    }
+}
+
 /// All that one rank does in one collective.
 ///
 /// A round starts when the one before it has ended. Its steps start in order, and none writes what

@@ -38,6 +38,15 @@ pub trait Compute {
     /// The ranges do not overlap, and stay valid until [`Compute::is_busy`] is false.
     unsafe fn copy(&mut self, from: *const u8, into: *mut u8, len: usize);
 
+    /// [`Compute::copy`] of bytes that would leave the cache before they are read, and so need not enter it.
+    ///
+    /// # Safety
+    /// As for that.
+    unsafe fn stream(&mut self, from: *const u8, into: *mut u8, len: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { self.copy(from, into, len) }
+    }
+
     /// Starts a reduction.
     ///
     /// # Safety

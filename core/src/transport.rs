@@ -22,7 +22,7 @@ pub struct Capabilities {
     pub name: &'static str,
     /// The memory that it reads and writes.
     pub memory: &'static [MemoryKind],
-    /// The payload at which a pipeline runs best.
+    /// The longest payload that a pipeline gains from.
     pub fragment_bytes: usize,
     /// The bytes that one rank can have in flight.
     pub buffered_bytes: usize,

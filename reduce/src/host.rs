@@ -4,7 +4,7 @@ use std::{fmt, ptr};
 
 use unisono_core::{Compute, Reduction};
 
-use crate::{Isa, table::Table};
+use crate::{Isa, stream::stream, table::Table};
 
 /// Copies and reduces host memory, before the call returns.
 ///
@@ -57,6 +57,11 @@ impl Compute for HostCompute {
     unsafe fn copy(&mut self, from: *const u8, into: *mut u8, len: usize) {
         // SAFETY: the caller passes valid ranges that do not overlap.
         unsafe { ptr::copy_nonoverlapping(from, into, len) }
+    }
+
+    unsafe fn stream(&mut self, from: *const u8, into: *mut u8, len: usize) {
+        // SAFETY: as for `copy`.
+        unsafe { stream(from, into, len) }
     }
 
     #[inline]

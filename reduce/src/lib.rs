@@ -20,6 +20,7 @@ mod long_double;
 mod number;
 mod operation;
 mod spare;
+mod stream;
 mod table;
 mod target;
 mod user;

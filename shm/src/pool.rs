@@ -5,6 +5,8 @@
 //! and a stalled receiver holds only its own blocks.
 
 pub const LINE: usize = 64;
+/// While receivers keep up, only these are used, so the pool leaves the caches to the caller's buffers.
+const HOT_BLOCKS: usize = 4;
 
 pub struct Pool {
     block_bytes: usize,
@@ -48,11 +50,13 @@ impl Pool {
 
     #[inline(never)]
     fn next_free_block(&self, mut has_released: impl FnMut(usize, u64) -> bool) -> Option<usize> {
-        // A peer that holds one block holds all later ones too, and asking it again would take its
+        // A peer that holds one block holds all that were filled after it, and asking it again would take its
         // counter's line away from it for nothing.
         let mut laggard = (usize::MAX, 0);
         let blocks = self.holds.len() / self.peers;
-        (self.block + 1..blocks).chain(0..=self.block).find(|block| {
+        let hot = HOT_BLOCKS.min(blocks);
+        let next = if self.block < hot { self.block + 1 } else { 0 };
+        (next..hot).chain(0..next).chain(hot..blocks).find(|block| {
             let holds = &self.holds[block * self.peers..][..self.peers];
             if holds.get(laggard.0).is_some_and(|&count| count >= laggard.1) {
                 return false;

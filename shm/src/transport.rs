@@ -11,7 +11,7 @@ use crate::borrower::{self, Borrower};
 use crate::bulletin::Bulletin;
 use crate::heap::Heap;
 use crate::inbox::Inbox;
-use crate::layout::POOL_BYTES;
+use crate::layout::{BLOCK_BYTES, POOL_BYTES};
 use crate::lender::{self, Lender, Mechanism};
 use crate::node::Node;
 use crate::outbox::{Outbox, Receivers, Tally};
@@ -24,11 +24,10 @@ const ELSEWHERE: u16 = u16::MAX;
 
 /// What shared memory offers a node with so many ranks for each core.
 pub fn capabilities(crowding: f64) -> Capabilities {
-    let knob = |name: &str, default: usize| std::env::var(name).map_or(default, |v| v.parse().unwrap());
     Capabilities {
         name: NAME,
         memory: &[MemoryKind::Host],
-        fragment_bytes: knob("X_FRAG", 32 << 10),
+        fragment_bytes: BLOCK_BYTES,
         buffered_bytes: POOL_BYTES,
         link: Link { latency_ns: 200.0, overhead_ns: 15.0, bytes_per_ns: 15.0, multicast: true, crowding },
     }

@@ -11,7 +11,9 @@ const RELAY_NS: f64 = 800.0;
 /// How long a rank that shares its core waits for each rank on it.
 const TURN_NS: f64 = 2000.0;
 /// Longer blocks are pipelined.
-const FRAGMENT_BYTES: f64 = 32768.0;
+const FRAGMENT_BYTES: f64 = 65536.0;
+/// Set so that two ranks share the arithmetic of an allreduce from 128 KiB, where that was measured to win.
+const COMBINING: f64 = 0.125;
 /// How much faster memory is than a network.
 const MEMORY_SPEEDUP: f64 = 4.0;
 /// How much longer a byte takes on a network for each doubling of the peers served at once.
@@ -93,6 +95,11 @@ impl Model {
     /// To store an intermediate result and read it again.
     pub fn staging(&self, bytes: f64) -> f64 {
         2.0 * self.local(bytes)
+    }
+
+    /// For a rank to combine all of a block, where other algorithms have it combine only its share.
+    pub fn redundant_combining(&self, bytes: f64) -> f64 {
+        COMBINING * self.local(bytes)
     }
 
     /// A phase of so many hops that keeps every rank busy for the same time.

@@ -73,7 +73,7 @@ impl Model {
         let seats = seats(self.ranks, radix);
         let work = stages(seats, radix).map(|stage| self.swap(stage, bytes)).sum::<Work>()
             + self.fold(seats, bytes, bytes);
-        work + self.lockstep(0, (work.hops - 1.0) * self.staging(bytes))
+        work + self.lockstep(0, (work.hops - 1.0) * self.staging(bytes) + self.redundant_combining(bytes))
     }
 
     pub fn butterfly_allgather(&self, radix: u32, block: f64) -> Work {

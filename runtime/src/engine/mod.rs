@@ -22,7 +22,7 @@ use unisono_core::{
 
 use crate::directory::Directory;
 use crate::event::Event;
-use crate::executor::{Executor, Fault, Outcome, Progress};
+use crate::executor::{Executor, Fault, Outcome, Pace, Progress};
 use crate::stats::Stats;
 use memo::{Form, Memo};
 pub use task::{Callback, Task};
@@ -87,8 +87,8 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         // A member that this rank cannot reach is on another node, and so cannot reach this one either.
         let is_spread =
             members.iter().any(|member| member != self.directory.me && !self.transport().reaches(member));
-        let fragment_bytes = self.executor.fragment_bytes(members.size());
-        let mut team = TeamState::new(name, members, me, channel, fragment_bytes);
+        let pace = Pace::new(self.transport().capabilities(), members.size());
+        let mut team = TeamState::new(name, members, me, channel, pace);
         if is_spread {
             team.unreachable =
                 Some(Error::unsupported("the team spans nodes, and no transport connects them"));
@@ -276,7 +276,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         let (team, call, Plan { choice, envelope, .. }) = (task.team(), task.call(), task.plan);
         if let Some((work, whole, Some(extra))) = task.split() {
             // SAFETY: the caller's promise.
-            unsafe { extra.pipeline.start(&work, team.fragment_bytes, *whole) };
+            unsafe { extra.pipeline.start(&work, &team.pace, *whole) };
             return Ok(Stage::Pipeline);
         }
         let (provider, route) = (

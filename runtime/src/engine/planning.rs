@@ -46,7 +46,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         let envelope = Envelope { key: Default::default(), signature, bytes: block_bytes as u64 };
         // SAFETY: the program is in the team's cache or in `extra`.
         let program = choice.program.map(|program| unsafe { program.as_ref() });
-        let start = Whole::new(&geometry, program, call.kind.reduces(), team.fragment_bytes);
+        let start = Whole::new(&geometry, program, call.kind, &team.pace);
         let plan = Plan { geometry, choice, envelope, start };
         if let Some(form) = Form::of(team.channel, call).filter(|_| extra.is_none()) {
             self.memo.note(form, call, &plan);

@@ -7,6 +7,7 @@ use std::fmt;
 use unisono_core::{Channel, Error, Key, Part, RankMap, TeamRank};
 
 use super::routes::Routes;
+use crate::executor::Pace;
 
 /// Teams that are rebuilt after a failure will count up from this.
 const FIRST_EPOCH: u16 = 0;
@@ -20,7 +21,7 @@ pub struct TeamState {
     pub channel: Channel,
     /// Why all members decline every call, if they do.
     pub unreachable: Option<Error>,
-    pub fragment_bytes: usize,
+    pub pace: Pace,
     pub routes: RefCell<Routes>,
     /// The first error of any call. The members' streams cannot be trusted after it.
     pub failure: OnceCell<Error>,
@@ -33,13 +34,7 @@ pub struct TeamState {
 }
 
 impl TeamState {
-    pub fn new(
-        name: String,
-        members: RankMap,
-        me: TeamRank,
-        channel: Channel,
-        fragment_bytes: usize,
-    ) -> Self {
+    pub fn new(name: String, members: RankMap, me: TeamRank, channel: Channel, pace: Pace) -> Self {
         Self {
             name,
             size: members.size(),
@@ -47,7 +42,7 @@ impl TeamState {
             me,
             channel,
             unreachable: None,
-            fragment_bytes,
+            pace,
             routes: RefCell::new(Routes::new()),
             failure: OnceCell::new(),
             running: Cell::new(0),

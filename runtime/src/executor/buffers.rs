@@ -4,7 +4,7 @@ use unisono_algorithms::{Block, Buffer};
 use unisono_core::{Data, Result, Scalar};
 use unisono_reduce::{Spare, converter};
 
-use super::Work;
+use super::{Pace, Work};
 
 const LINE: usize = 64;
 
@@ -38,14 +38,17 @@ pub struct Buffers {
     window: usize,
     pub fragment_bytes: usize,
     pub fragments: usize,
+    /// Results are written round the cache.
+    pub streams: bool,
 }
 
 impl Buffers {
-    pub fn lay_out(&mut self, work: &Work<'_>, fragment_bytes: usize, window: usize) {
+    pub fn lay_out(&mut self, work: &Work<'_>, pace: &Pace, window: usize) {
         let (geometry, kind, schedule) = (work.geometry, work.call.kind, &work.program.schedule);
         let (element, bytes) = (geometry.element, geometry.block_bytes);
+        let fragment_bytes = pace.fragment_bytes(kind, geometry);
         self.fragment_bytes = (fragment_bytes - fragment_bytes % element).max(element);
-        self.window = window;
+        (self.window, self.streams) = (window, pace.streams(geometry));
 
         let granule = if LINE.is_multiple_of(element) { LINE } else { element };
         let piece_bytes = bytes.div_ceil(schedule.pieces as usize).next_multiple_of(granule);

@@ -5,11 +5,13 @@
 
 mod buffers;
 mod mailbox;
+mod pace;
 mod pipeline;
+mod program;
 mod steps;
 mod whole;
 
-use unisono_algorithms::{Incoming, Input, Schedule, Step};
+use unisono_algorithms::{Incoming, Input, Step};
 use unisono_core::{
     Arrival, Call, Compute, ContextRank, Envelope, Error, Form, Key, Part, TeamRank, Transport,
 };
@@ -17,50 +19,10 @@ use unisono_reduce::Spare;
 
 use crate::arguments::Geometry;
 pub use mailbox::Mailbox;
+pub use pace::Pace;
 pub use pipeline::Pipeline;
+pub use program::Program;
 pub use whole::Whole;
-
-/// A schedule, ready to run.
-pub struct Program {
-    pub schedule: Schedule<ContextRank>,
-    /// The ends of the runs of steps that may be at different fragments: rounds, cut again after their
-    /// sends, so that sending runs ahead of receiving.
-    stage_ends: Vec<usize>,
-    /// Each message is at most one of the caller's blocks, no step takes two from one peer, and no block
-    /// is cut into pieces.
-    is_flat: bool,
-}
-
-impl Program {
-    pub fn new(schedule: Schedule<ContextRank>) -> Self {
-        let steps = &schedule.steps;
-        let is_send = |index: usize| matches!(steps.get(index), Some(Step::Send { .. }));
-        let ends_round = |end: usize| schedule.round_ends.binary_search(&(end as u32)).is_ok();
-        let stage_ends =
-            (1..=steps.len()).filter(|&end| ends_round(end) || is_send(end - 1) && !is_send(end)).collect();
-        let is_short = |step: &Step<_>| match step {
-            Step::Send { blocks, .. } | Step::Receive { blocks, .. } => blocks.len() <= 1,
-            Step::Reduce { .. } => {
-                let mut senders = std::collections::HashSet::new();
-                messages(step).all(|message| senders.insert(message.from))
-            }
-            Step::Copy { .. } => true,
-        };
-        let is_flat = schedule.pieces == 1 && schedule.scratch.is_empty() && steps.iter().all(is_short);
-        Self { schedule, stage_ends, is_flat }
-    }
-
-    /// Roughly how many words it takes.
-    pub fn weight(&self) -> usize {
-        let weight = |step: &Step<_>| match step {
-            Step::Send { to, blocks, .. } => to.len() + blocks.len(),
-            Step::Receive { blocks, .. } => blocks.len(),
-            Step::Reduce { inputs, .. } => 2 * inputs.len(),
-            Step::Copy { .. } => 0,
-        };
-        self.schedule.steps.iter().map(|step| 8 + weight(step)).sum()
-    }
-}
 
 /// One rank's part in one call.
 pub struct Work<'a> {
@@ -135,14 +97,6 @@ impl<T: Transport, C: Compute> Executor<T, C> {
         let (staging, converting, folding) = Default::default();
         let inputs = Vec::with_capacity(ranks.min(1024) as usize);
         Self { mailbox: Mailbox::new(transport, ranks), compute, inputs, staging, converting, folding }
-    }
-
-    /// The most bytes of one block that travel together, in a team of this size. It is small enough
-    /// that a few fragments for every member fit in the transport at once.
-    pub fn fragment_bytes(&self, ranks: u32) -> usize {
-        let capabilities = self.mailbox.transport.capabilities();
-        let share: usize = 1 << (capabilities.buffered_bytes / (4 * ranks as usize)).max(1).ilog2();
-        share.max(4096).min(capabilities.fragment_bytes)
     }
 
     /// Sends what is left of a message. True once all of it has gone.

@@ -5,7 +5,7 @@ use unisono_core::{Compute, ContextRank, Loan, Transport};
 
 use super::buffers::Buffers;
 use super::steps::Turn;
-use super::{Executor, Outcome, Progress, Whole, Work};
+use super::{Executor, Outcome, Pace, Progress, Whole, Work};
 
 /// How many fragments the first stage may be ahead of the last. Each has its own scratch memory.
 const WINDOW: usize = 16;
@@ -52,6 +52,8 @@ pub struct Books {
 pub struct Pipeline {
     buffers: Buffers,
     cursors: Vec<Cursor>,
+    /// The [filler](super::Program::filler) of a long call goes at its own pace, outside the stages.
+    filler: Option<Cursor>,
     books: Books,
     window: usize,
 }
@@ -61,10 +63,12 @@ impl Pipeline {
     ///
     /// # Safety
     /// The call's buffers are valid.
-    pub unsafe fn start(&mut self, work: &Work<'_>, fragment_bytes: usize, so_far: Whole) {
+    pub unsafe fn start(&mut self, work: &Work<'_>, pace: &Pace, so_far: Whole) {
         let schedule = &work.program.schedule;
         self.window = if schedule.scratch.is_empty() { WINDOW } else { WINDOW_WITH_SCRATCH };
-        self.buffers.lay_out(work, fragment_bytes, self.window);
+        self.buffers.lay_out(work, pace, self.window);
+        let filler = work.program.filler.filter(|_| self.buffers.fragments > 1);
+        self.filler = filler.map(|step| Cursor { step, ..Cursor::default() });
         self.cursors.clear();
         self.cursors.extend(stages(work).map(|steps| match so_far.step as usize {
             step if steps.contains(&step) => Cursor { step, sent: so_far.sent as usize, ..Cursor::default() },
@@ -96,11 +100,11 @@ impl Pipeline {
         let mut progress = Progress::Stuck;
         for _ in 0..2 * WINDOW {
             // SAFETY: the caller's promise.
-            if !unsafe { self.sweep(executor, work) }? {
+            if !unsafe { self.sweep(executor, work)? || self.fill(executor, work)? } {
                 break;
             }
             progress = Progress::Moved;
-            if self.oldest_fragment() == self.buffers.fragments {
+            if self.is_through() {
                 break;
             }
         }
@@ -109,7 +113,7 @@ impl Pipeline {
             transport.end_loan(&loan);
             progress = Progress::Moved;
         }
-        if self.oldest_fragment() < self.buffers.fragments || !self.books.loans.is_empty() {
+        if !self.is_through() || !self.books.loans.is_empty() {
             return Ok(progress);
         }
         if work.geometry.shifted && work.call.kind.works_in_source() {
@@ -173,8 +177,9 @@ impl Pipeline {
                 let (step, sent) = (&steps[cursor.step], cursor.sent);
                 let mut turn =
                     Turn { executor, work, buffers: &self.buffers, books: &mut self.books, cursor };
+                let is_filler = self.filler.is_some_and(|filler| filler.step == turn.cursor.step);
                 // SAFETY: the caller's promise.
-                if !unsafe { turn.take(step) }? {
+                if !is_filler && !unsafe { turn.take(step) }? {
                     moved |= cursor.sent != sent || cursor.launched;
                     break;
                 }
@@ -188,6 +193,34 @@ impl Pipeline {
             limit = cursor.fragment;
         }
         Ok(moved)
+    }
+
+    /// Gives the filler a turn. True if it had anything to do.
+    ///
+    /// # Safety
+    /// As for [`Pipeline::advance`].
+    unsafe fn fill<T: Transport, C: Compute>(
+        &mut self,
+        executor: &mut Executor<T, C>,
+        work: &Work<'_>,
+    ) -> Outcome<bool> {
+        let Some(cursor) = &mut self.filler else { return Ok(false) };
+        if cursor.fragment == self.buffers.fragments || executor.compute.is_busy() {
+            return Ok(false);
+        }
+        let step = &work.program.schedule.steps[cursor.step];
+        let mut turn = Turn { executor, work, buffers: &self.buffers, books: &mut self.books, cursor };
+        // SAFETY: the caller's promise.
+        if unsafe { turn.take(step) }? {
+            (cursor.fragment, cursor.launched) = (cursor.fragment + 1, false);
+        }
+        Ok(true)
+    }
+
+    /// Whether every step has been taken on every fragment.
+    fn is_through(&self) -> bool {
+        let mut last_cursors = self.cursors.last().into_iter().chain(&self.filler);
+        last_cursors.all(|cursor| cursor.fragment == self.buffers.fragments)
     }
 
     fn oldest_fragment(&self) -> usize {

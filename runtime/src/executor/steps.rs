@@ -154,7 +154,7 @@ impl<'a, T: Transport, C: Compute> Turn<'a, T, C> {
         match lone {
             Some(into) if into.cast_const() == from => {}
             // SAFETY: see `take`.
-            Some(into) => unsafe { self.executor.compute.copy(from, into, len) },
+            Some(into) => unsafe { self.put(from, into, len) },
             None => {
                 let mut used = 0;
                 for span in self.spans(blocks) {
@@ -237,11 +237,11 @@ impl<'a, T: Transport, C: Compute> Turn<'a, T, C> {
 
     fn copy(&mut self, from: &Block, into: &Block) -> Outcome<()> {
         let [from, into] = [from, into].map(|block| self.buffers.span(block, self.cursor.fragment));
-        let Executor { compute, staging, converting, .. } = &mut *self.executor;
+        let Executor { staging, converting, .. } = &mut *self.executor;
         // SAFETY: see `take`.
         unsafe {
             match (from.address, into.address) {
-                (Some(source), Some(target)) => compute.copy(source, target, into.len),
+                (Some(source), Some(target)) => self.put(source, target, into.len),
                 (Some(source), None) => into.store(self.work, source, converting)?,
                 (None, Some(target)) => from.load(self.work, target, converting)?,
                 (None, None) => {
@@ -252,6 +252,21 @@ impl<'a, T: Transport, C: Compute> Turn<'a, T, C> {
             }
         }
         Ok(())
+    }
+
+    /// Starts the copy that is this step's result.
+    ///
+    /// # Safety
+    /// As for [`Compute::copy`].
+    #[inline(always)]
+    unsafe fn put(&mut self, from: *const u8, into: *mut u8, len: usize) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.buffers.streams && self.work.program.delivers[self.cursor.step] {
+                true => self.executor.compute.stream(from, into, len),
+                false => self.executor.compute.copy(from, into, len),
+            }
+        }
     }
 
     /// This fragment of a message, if it has come.

@@ -6,9 +6,9 @@
 use std::ptr::slice_from_raw_parts;
 
 use unisono_algorithms::{Block, Buffer, Incoming, Input, Step};
-use unisono_core::{Compute, ContextRank, Part, Peek, Reduction, Transport};
+use unisono_core::{Compute, ContextRank, Kind, Part, Peek, Reduction, Transport};
 
-use super::{Executor, Program, Progress, Work, messages};
+use super::{Executor, Pace, Program, Progress, Work, messages};
 use crate::arguments::Geometry;
 
 /// Where such a call has got to.
@@ -23,11 +23,11 @@ pub struct Whole {
 
 impl Whole {
     /// The start of a call, which is outgrown already if it does not suit.
-    pub fn new(geometry: &Geometry, program: Option<&Program>, reduces: bool, fragment_bytes: usize) -> Self {
+    pub fn new(geometry: &Geometry, program: Option<&Program>, kind: Kind, pace: &Pace) -> Self {
         let suits = geometry.plain
             && program.is_some_and(|program| program.is_flat)
-            && geometry.block_bytes <= fragment_bytes
-            && (geometry.reduction.is_some() || !reduces);
+            && geometry.block_bytes <= pace.fragment_bytes(kind, geometry)
+            && (geometry.reduction.is_some() || !kind.reduces());
         Self { is_outgrown: !suits, ..Self::default() }
     }
 

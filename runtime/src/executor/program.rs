@@ -1,0 +1,70 @@
+//! What the executor works out about a schedule, once.
+
+use std::collections::{HashMap, HashSet};
+
+use unisono_algorithms::{Block, Buffer, Schedule, Step};
+use unisono_core::ContextRank;
+
+use super::messages;
+
+/// A schedule, ready to run.
+pub struct Program {
+    pub schedule: Schedule<ContextRank>,
+    /// The ends of the runs of steps that may be at different fragments: rounds, cut again after their
+    /// sends, so that sending runs ahead of receiving.
+    pub(super) stage_ends: Vec<usize>,
+    /// Each message is at most one of the caller's blocks, no step takes two from one peer, and no block
+    /// is cut into pieces.
+    pub(super) is_flat: bool,
+    /// By step: it writes a block of the destination that no other step uses.
+    pub(super) delivers: Vec<bool>,
+    /// A copy whose blocks no other step uses. No peer waits for it, so it fills the time of waiting for them.
+    pub(super) filler: Option<usize>,
+}
+
+impl Program {
+    pub fn new(schedule: Schedule<ContextRank>) -> Self {
+        let steps = &schedule.steps;
+        let is_send = |index: usize| matches!(steps.get(index), Some(Step::Send { .. }));
+        let ends_round = |end: usize| schedule.round_ends.binary_search(&(end as u32)).is_ok();
+        let stage_ends =
+            (1..=steps.len()).filter(|&end| ends_round(end) || is_send(end - 1) && !is_send(end)).collect();
+        let is_flat = schedule.pieces == 1 && schedule.scratch.is_empty() && steps.iter().all(is_short);
+
+        let mut uses = HashMap::<&Block, u32>::new();
+        steps.iter().flat_map(Step::blocks).for_each(|block| *uses.entry(block).or_default() += 1);
+        let is_lone = |block: &Block, buffer: Buffer| block.buffer == buffer && uses[block] == 1;
+        let delivers = |step: &Step<_>| match step {
+            Step::Send { .. } => false,
+            Step::Receive { blocks, .. } => matches!(&**blocks, [into] if is_lone(into, Buffer::Destination)),
+            Step::Reduce { into, .. } | Step::Copy { into, .. } => is_lone(into, Buffer::Destination),
+        };
+        let filler = steps.iter().position(|step| {
+            delivers(step) && matches!(step, Step::Copy { from, .. } if is_lone(from, Buffer::Source))
+        });
+        let delivers = steps.iter().map(delivers).collect();
+        Self { schedule, stage_ends, is_flat, delivers, filler }
+    }
+
+    /// Roughly how many words it takes.
+    pub fn weight(&self) -> usize {
+        let weight = |step: &Step<_>| match step {
+            Step::Send { to, blocks, .. } => to.len() + blocks.len(),
+            Step::Receive { blocks, .. } => blocks.len(),
+            Step::Reduce { inputs, .. } => 2 * inputs.len(),
+            Step::Copy { .. } => 0,
+        };
+        self.schedule.steps.iter().map(|step| 8 + weight(step)).sum()
+    }
+}
+
+fn is_short(step: &Step<ContextRank>) -> bool {
+    match step {
+        Step::Send { blocks, .. } | Step::Receive { blocks, .. } => blocks.len() <= 1,
+        Step::Reduce { .. } => {
+            let mut senders = HashSet::new();
+            messages(step).all(|message| senders.insert(message.from))
+        }
+        Step::Copy { .. } => true,
+    }
+}
