@@ -78,6 +78,8 @@ pub struct Lender {
     pub heap: Arc<Heap>,
     /// By mechanism; `usize::MAX` for never.
     thresholds: [usize; 3],
+    /// The least of them while the heap is empty, and while it is not.
+    shortest: [usize; 2],
     /// A system call for each fragment costs more than CMA saves, so only a user's wish brings that about.
     cma_piecemeal: bool,
     free_entries: Vec<u16>,
@@ -91,9 +93,12 @@ impl Lender {
         let threshold = |mechanism: Mechanism| {
             mechanism.threshold(settings).filter(|_| is_exported || mechanism != Mechanism::Xpmem)
         };
+        let thresholds = Mechanism::ALL.map(|mechanism| threshold(mechanism).unwrap_or(usize::MAX));
+        let [mapped, xpmem, cma] = thresholds;
         Self {
             heap: Arc::new(Heap::new(Arc::clone(&node.file), node.heap(node.me))),
-            thresholds: Mechanism::ALL.map(|mechanism| threshold(mechanism).unwrap_or(usize::MAX)),
+            thresholds,
+            shortest: [xpmem.min(cma), xpmem.min(cma).min(mapped)],
             cma_piecemeal: settings.single_copy == SingleCopy::Cma,
             free_entries: (0..LOANS as u16).collect(),
             serial: 0,
@@ -103,8 +108,7 @@ impl Lender {
 
     #[inline]
     pub fn shortest(&self) -> usize {
-        let [mapped, xpmem, cma] = self.thresholds;
-        xpmem.min(cma).min(if self.heap.is_used() { mapped } else { usize::MAX })
+        self.shortest[usize::from(self.heap.is_used())]
     }
 
     /// How all the receivers can read the buffer, and where they will find it.

@@ -28,6 +28,25 @@ impl Tally {
 pub trait Receivers: Iterator<Item = usize> + Clone {}
 impl<I: Iterator<Item = usize> + Clone> Receivers for I {}
 
+/// The lines of a message that has yet to be written.
+pub struct Answer {
+    slot: *const u8,
+    payload: *const u8,
+    len: usize,
+}
+
+impl Answer {
+    /// A rank that has just heard from a peer mostly writes to it next, and claiming the lines takes
+    /// longer than all the work in between.
+    #[inline(always)]
+    pub fn claim(self) {
+        prefetch::to_write(self.slot, 1);
+        if self.len > INLINE_BYTES {
+            prefetch::to_write(self.payload, self.len);
+        }
+    }
+}
+
 pub struct Outbox {
     rings: Box<[Producer<Letter>]>,
     region: *mut u8,
@@ -63,14 +82,11 @@ impl Outbox {
         to.all(|peer| self.rings[peer].has_room())
     }
 
-    /// Claims the lines that an answer of `len` bytes would be written to. A rank that has just heard
-    /// from a peer mostly writes to it next, and the claim takes longer than all the work in between.
+    /// Where an answer of `len` bytes would be written.
     #[inline(always)]
-    pub fn prepare_answer(&self, peer: usize, len: usize) {
-        prefetch::to_write(self.rings[peer].next_line(), 1);
-        if len > INLINE_BYTES {
-            prefetch::to_write(self.region.wrapping_add(Layout::POOL + self.pool.next_offset()), len);
-        }
+    pub fn answer(&self, peer: usize, len: usize) -> Answer {
+        let payload = self.region.wrapping_add(Layout::POOL + self.pool.next_offset());
+        Answer { slot: self.rings[peer].next_line(), payload, len }
     }
 
     pub fn is_behind(&mut self, peer: usize) -> bool {

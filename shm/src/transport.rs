@@ -129,9 +129,10 @@ impl Transport for Shm {
     #[inline(always)]
     fn peek(&mut self, from: ContextRank, envelope: &Envelope, len: usize, spins: u32) -> Peek {
         let peer = self.local(from);
+        let answer = self.outbox.answer(peer, len);
         let seen = self.inboxes[peer].peek(envelope, len, spins);
         if let Peek::Expected(_) = seen {
-            self.outbox.prepare_answer(peer, len);
+            answer.claim();
         }
         seen
     }

@@ -8,7 +8,7 @@ use unisono_core::{Call, Channel, Error, RankMap, Result, TeamRank};
 
 use super::context::Owner;
 use super::{Collective, Single, Threading};
-use crate::engine::TeamState;
+use crate::engine::{Form, TeamState};
 use crate::shared::Shared;
 
 /// An ordered set of ranks that call collectives together. Clones are the same team.
@@ -82,7 +82,7 @@ impl<M: Threading> Team<M> {
     }
 
     /// Runs a collective, and returns when this rank's part of it is done.
-    #[inline]
+    #[inline(always)]
     pub fn run(&self, collective: Collective<'_>) -> Result<()> {
         // SAFETY: the collective borrows its buffers until this returns.
         unsafe { self.run_call(collective.call_on(self.shared())?) }
@@ -92,13 +92,21 @@ impl<M: Threading> Team<M> {
     ///
     /// # Safety
     /// The buffers are as the call describes them, and nothing else uses them until this returns.
+    #[inline(always)]
     pub unsafe fn run_call(&self, call: &Call<'_>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.run_formed(call, Form::of(call)) }
+    }
+
+    /// # Safety
+    /// As for [`Team::run_call`].
+    unsafe fn run_formed(&self, call: &Call<'_>, form: Option<Form>) -> Result<()> {
         let shared = self.shared();
         let mut engine = shared.hold();
         let mut place = MaybeUninit::uninit();
         // SAFETY: the task stays on this stack, and ends before this returns or unwinds.
         unsafe {
-            let mut task = NonNull::from(engine.prepare(self.state(), call, &mut place)?);
+            let mut task = NonNull::from(engine.prepare(self.state(), call, form, &mut place)?);
             let outcome = match engine.start(task.as_mut(), shared.spins) {
                 Poll::Ready(outcome) => outcome,
                 Poll::Pending => {

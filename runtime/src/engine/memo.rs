@@ -9,10 +9,9 @@ use crate::arguments;
 
 const ENTRIES: usize = 64;
 
-/// All that a plan depends on, but for the buffers' addresses.
+/// All that a plan depends on, but for the team and the buffers' addresses.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Form {
-    team: Channel,
     counts: [usize; 2],
     rest: u64,
 }
@@ -20,7 +19,7 @@ pub struct Form {
 impl Form {
     /// `None` for a call that is too rich to be summed up so.
     #[inline(always)]
-    pub fn of(team: Channel, call: &Call<'_>) -> Option<Self> {
+    pub fn of(call: &Call<'_>) -> Option<Self> {
         let side = |data: &Data<'_>| match (data.datatype, data.shape, data.memory) {
             (Datatype::Scalar(scalar), Shape::Count(count), MemoryKind::Host) => Some((scalar as u64, count)),
             (Datatype::Bytes(0), Shape::Count(count), MemoryKind::Host) => Some((0xff, count)),
@@ -31,18 +30,18 @@ impl Form {
             (side(&call.source)?, side(&call.destination)?, u16::try_from(call.root).ok()?);
         let flags = u64::from(call.in_place) | u64::from(call.any_route) << 1;
         let rest = call.kind as u64 | (op as u64) << 8 | source.0 << 16 | destination.0 << 24 | flags << 32;
-        Some(Self { team, counts: [source.1, destination.1], rest: rest | u64::from(root) << 40 })
+        Some(Self { counts: [source.1, destination.1], rest: rest | u64::from(root) << 40 })
     }
 
     #[inline(always)]
-    fn slot(&self) -> usize {
+    fn slot(&self, team: Channel) -> usize {
         let sum =
-            (self.team.0 ^ self.rest).wrapping_add(self.counts[0] as u64).wrapping_add(self.counts[1] as u64);
+            (team.0 ^ self.rest).wrapping_add(self.counts[0] as u64).wrapping_add(self.counts[1] as u64);
         (sum.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - ENTRIES.ilog2())) as usize
     }
 }
 
-pub struct Memo(Box<[Option<(Form, Plan)>; ENTRIES]>);
+pub struct Memo(Box<[Option<(Channel, Form, Plan)>; ENTRIES]>);
 
 impl Memo {
     pub fn new() -> Self {
@@ -51,19 +50,19 @@ impl Memo {
 
     /// The plan of an earlier call of this form, if it holds for these buffers too.
     #[inline(always)]
-    pub fn recall(&self, form: &Form, call: &Call<'_>) -> Option<&Plan> {
-        let (known, plan) = self.0[form.slot()].as_ref()?;
-        (known == form && arguments::are_apart(call, &plan.geometry)).then_some(plan)
+    pub fn recall(&self, team: Channel, form: &Form, call: &Call<'_>) -> Option<&Plan> {
+        let (owner, known, plan) = self.0[form.slot(team)].as_ref()?;
+        (*owner == team && known == form && arguments::are_apart(call, &plan.geometry)).then_some(plan)
     }
 
     /// Keeps the plan, unless it rests on where this call's buffers lie.
-    pub fn note(&mut self, form: Form, call: &Call<'_>, plan: &Plan) {
+    pub fn note(&mut self, team: Channel, form: Form, call: &Call<'_>, plan: &Plan) {
         if plan.geometry.plain && arguments::are_apart(call, &plan.geometry) {
-            self.0[form.slot()] = Some((form, *plan));
+            self.0[form.slot(team)] = Some((team, form, *plan));
         }
     }
 
     pub fn forget(&mut self, team: Channel) {
-        self.0.iter_mut().for_each(|entry| _ = entry.take_if(|(form, _)| form.team == team));
+        self.0.iter_mut().for_each(|entry| _ = entry.take_if(|(owner, ..)| *owner == team));
     }
 }

@@ -16,15 +16,16 @@ use std::task::Poll;
 use std::time::Duration;
 
 use unisono_core::{
-    Call, Channel, Compute, ContextRank, Error, ErrorKind, MAX_TEAM_SIZE, Provider, RankMap, Result,
-    Settings, Transport,
+    Call, Channel, Compute, ContextRank, Envelope, Error, ErrorKind, MAX_TEAM_SIZE, Provider, RankMap,
+    Result, Settings, Transport,
 };
 
 use crate::directory::Directory;
 use crate::event::Event;
 use crate::executor::{Executor, Fault, Outcome, Pace, Progress};
 use crate::stats::Stats;
-use memo::{Form, Memo};
+pub use memo::Form;
+use memo::Memo;
 pub use task::{Callback, Task};
 use task::{Extra, Plan, Stage};
 pub use team::TeamState;
@@ -116,6 +117,8 @@ impl<T: Transport, C: Compute> Engine<T, C> {
 
     /// Checks a call and chooses its route. No byte moves, and the call takes no number yet.
     ///
+    /// `form` is [`Form::of`] the call. Where that is worked out beside the call, most of it is constant.
+    ///
     /// # Safety
     /// The team, the call and all that it points to stay valid and in place while the task is used.
     #[inline(always)]
@@ -123,10 +126,11 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         &mut self,
         team: &TeamState,
         call: &Call<'_>,
+        form: Option<Form>,
         place: &'a mut MaybeUninit<Task>,
     ) -> Result<&'a mut Task> {
-        match Form::of(team.channel, call).and_then(|form| self.memo.recall(&form, call)) {
-            Some(plan) => Ok(place.write(Task::new(team, call, *plan, None))),
+        match form.and_then(|form| self.memo.recall(team.channel, &form, call)) {
+            Some(plan) => Ok(Task::write(place, team, call, plan, None)),
             None => self.plan(team, call, place),
         }
     }
@@ -139,14 +143,25 @@ impl<T: Transport, C: Compute> Engine<T, C> {
     #[inline(always)]
     pub unsafe fn start(&mut self, task: &mut Task, spins: u32) -> Poll<Result<()>> {
         self.number(task)?;
-        let spins = if self.queue.is_empty() { spins } else { 0 };
+        let row = task.plan.choice.row;
         let outcome = match task.split() {
-            Some((work, whole, None)) if !whole.is_outgrown => {
-                // SAFETY: the caller's promise.
-                Ok(unsafe { whole.advance(&mut self.executor, &work, spins) })
-            }
+            // SAFETY: the caller's promise.
+            Some((work, whole, None)) if !whole.is_outgrown => unsafe {
+                // The books are kept while the first message is on its way.
+                whole.send_first(&mut self.executor, &work);
+                self.record(work.envelope, row);
+                let spins = if self.queue.is_empty() { spins } else { 0 };
+                Ok(if whole.is_outgrown {
+                    Progress::Moved
+                } else {
+                    whole.advance(&mut self.executor, &work, spins)
+                })
+            },
             // SAFETY: as above.
-            _ => unsafe { self.advance(task, spins) },
+            _ => unsafe {
+                self.record(&task.plan.envelope, row);
+                self.advance(task, if self.queue.is_empty() { spins } else { 0 })
+            },
         };
         match outcome {
             Ok(Progress::Finished) if task.extra.is_none() => Poll::Ready(Ok(())),
@@ -159,6 +174,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
     /// the caller must [enqueue](Engine::enqueue) it.
     pub fn start_after(&mut self, task: &mut Task, events: Vec<Event>) -> Poll<Result<()>> {
         self.number(task)?;
+        self.record(&task.plan.envelope, task.plan.choice.row);
         self.extra(task).stage = Stage::Gated(events);
         Poll::Pending
     }
@@ -262,10 +278,15 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         }
         (task.plan.envelope.key, task.whole) = (team.next_key(task.call().tag), task.plan.start);
         task.whole.is_outgrown |= task.plan.geometry.block_bytes >= self.transport().shortest_loan();
-        self.executor.mailbox.transport.announce(&task.plan.envelope);
-        let row = &mut self.stats.routes[task.plan.choice.row as usize];
-        (row.calls, row.bytes) = (row.calls + 1, row.bytes.wrapping_add(task.plan.envelope.bytes));
         Ok(())
+    }
+
+    /// Tells peers and the statistics of a call that has started.
+    #[inline(always)]
+    fn record(&mut self, call: &Envelope, row: u32) {
+        self.executor.mailbox.transport.announce(call);
+        let row = &mut self.stats.routes[row as usize];
+        (row.calls, row.bytes) = (row.calls + 1, row.bytes.wrapping_add(call.bytes));
     }
 
     /// Hands a task that has outgrown the hot path to a pipeline, or to its provider.

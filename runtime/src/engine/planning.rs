@@ -48,10 +48,10 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         let program = choice.program.map(|program| unsafe { program.as_ref() });
         let start = Whole::new(&geometry, program, call.kind, &team.pace);
         let plan = Plan { geometry, choice, envelope, start };
-        if let Some(form) = Form::of(team.channel, call).filter(|_| extra.is_none()) {
-            self.memo.note(form, call, &plan);
+        if let Some(form) = Form::of(call).filter(|_| extra.is_none()) {
+            self.memo.note(team.channel, form, call, &plan);
         }
-        Ok(place.write(Task::new(team, call, plan, extra)))
+        Ok(Task::write(place, team, call, &plan, extra))
     }
 
     /// Also returns the box that holds the schedule, if the team's cache does not.

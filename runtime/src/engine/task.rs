@@ -1,5 +1,6 @@
 //! One call, from the check of its arguments to its end.
 
+use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 use std::time::Duration;
 
@@ -69,9 +70,24 @@ pub struct Watch {
 }
 
 impl Task {
+    /// Field by field, since a whole task would be put together on the stack and copied again.
     #[inline(always)]
-    pub(super) fn new(team: &TeamState, call: &Call<'_>, plan: Plan, extra: Option<Box<Extra>>) -> Self {
-        Self { team: team.into(), call: NonNull::from(call).cast(), plan, whole: Whole::default(), extra }
+    pub(super) fn write<'a>(
+        place: &'a mut MaybeUninit<Self>,
+        team: &TeamState,
+        call: &Call<'_>,
+        plan: &Plan,
+        extra: Option<Box<Extra>>,
+    ) -> &'a mut Self {
+        let task = place.as_mut_ptr();
+        // SAFETY: every field is written, and none is dropped.
+        unsafe {
+            (&raw mut (*task).plan).copy_from_nonoverlapping(plan, 1);
+            (&raw mut (*task).extra).write(extra);
+            ((*task).team, (*task).call) = (team.into(), NonNull::from(call).cast());
+            (*task).whole = Whole::default();
+            place.assume_init_mut()
+        }
     }
 
     #[inline(always)]

@@ -3,12 +3,12 @@
 //! It handles no surprise. A loan, another call's message or a mismatch makes it hand over to a
 //! [`Pipeline`](super::Pipeline), at the step that it has reached.
 
-use std::ptr::slice_from_raw_parts;
+use std::ptr::{self, slice_from_raw_parts};
 
 use unisono_algorithms::{Block, Buffer, Incoming, Input, Step};
 use unisono_core::{Compute, ContextRank, Kind, Part, Peek, Reduction, Transport};
 
-use super::{Executor, Pace, Program, Progress, Work, messages};
+use super::{Executor, Mailbox, Pace, Program, Progress, Work, messages};
 use crate::arguments::Geometry;
 
 /// Where such a call has got to.
@@ -21,6 +21,15 @@ pub struct Whole {
     pub is_outgrown: bool,
 }
 
+/// A reduction, but for its inputs.
+struct Fold<'a, T, C> {
+    mailbox: &'a mut Mailbox<T>,
+    compute: &'a mut C,
+    work: &'a Work<'a>,
+    output: *mut u8,
+    divisor: u32,
+}
+
 impl Whole {
     /// The start of a call, which is outgrown already if it does not suit.
     pub fn new(geometry: &Geometry, program: Option<&Program>, kind: Kind, pace: &Pace) -> Self {
@@ -29,6 +38,22 @@ impl Whole {
             && geometry.block_bytes <= pace.fragment_bytes(kind, geometry)
             && (geometry.reduction.is_some() || !kind.reduces());
         Self { is_outgrown: !suits, ..Self::default() }
+    }
+
+    /// Tries the first step, if that is a send. The call may be outgrown afterwards.
+    ///
+    /// # Safety
+    /// As for [`Whole::advance`], and no step has been taken.
+    #[inline(always)]
+    pub unsafe fn send_first<T: Transport, C: Compute>(
+        &mut self,
+        executor: &mut Executor<T, C>,
+        work: &Work<'_>,
+    ) {
+        if let Some(step @ Step::Send { .. }) = work.program.schedule.steps.first() {
+            // SAFETY: the caller's promise.
+            self.step = unsafe { self.take(step, executor, work, 0) }.is_some().into();
+        }
     }
 
     /// Takes steps until one must wait. Each missing message is polled for up to `spins` more times.
@@ -74,7 +99,8 @@ impl Whole {
         for step in steps {
             let is_signal = matches!(step, Step::Receive { blocks, .. } if blocks.is_empty());
             let len = if is_signal { 0 } else { work.geometry.block_bytes };
-            let is_missing = |message: &&Incoming<_>| self.payload(message, len, executor, work, 0).is_none();
+            let is_missing =
+                |message: &&Incoming<_>| self.payload(message, len, &mut executor.mailbox, work, 0).is_none();
             awaited.extend(messages(step).filter(is_missing).map(|message| message.from));
         }
     }
@@ -92,13 +118,8 @@ impl Whole {
         spins: u32,
     ) -> Option<()> {
         let len = work.geometry.block_bytes;
-        let address = |block: &Block| {
-            let data =
-                if block.buffer == Buffer::Source { &work.call.source } else { &work.call.destination };
-            data.base.wrapping_add(block.index as usize * len)
-        };
         let span = |blocks: &[Block]| {
-            blocks.first().map_or((std::ptr::null_mut(), 0), |block| (address(block), len))
+            blocks.first().map_or((ptr::null_mut(), 0), |block| (address(work, block), len))
         };
         // SAFETY: the arguments were checked, so each block is `len` valid bytes, and so is each message.
         // The checker has proved that no step's blocks overlap but for a reduction's output.
@@ -116,34 +137,61 @@ impl Whole {
                 }
                 Step::Receive { message, blocks, .. } => {
                     let (into, len) = span(blocks);
-                    let from = self.payload(message, len, executor, work, spins)?;
+                    let from = self.payload(message, len, &mut executor.mailbox, work, spins)?;
                     executor.compute.copy(from, into, len);
                     executor.finish_computing();
                     executor.mailbox.transport.skip(message.from);
                 }
                 Step::Reduce { inputs, into, divisor } => {
-                    executor.inputs.clear();
-                    for input in inputs {
-                        let operand = match input {
-                            Input::Local(block) => address(block).cast_const(),
-                            Input::Message(message) => self.payload(message, len, executor, work, spins)?,
-                        };
-                        executor.inputs.push(operand);
-                    }
-                    if let Some((scalar, op)) = work.geometry.reduction {
-                        // Every scalar's size is a power of two.
-                        let count = len >> work.geometry.element.trailing_zeros();
-                        let (inputs, output, divisor) = (&executor.inputs[..], address(into), *divisor);
-                        executor.compute.reduce(Reduction { scalar, op, inputs, output, count, divisor });
-                        executor.finish_computing();
-                    }
-                    for input in inputs {
-                        if let Input::Message(message) = input {
-                            executor.mailbox.transport.skip(message.from);
+                    let Executor { mailbox, compute, inputs: operands, .. } = executor;
+                    let fold =
+                        Fold { mailbox, compute, work, output: address(work, into), divisor: *divisor };
+                    match &**inputs {
+                        // Compiled apart, a reduction of two has no loops.
+                        pair @ [_, _] => self.reduce(fold, pair, &mut [ptr::null(); 2], spins)?,
+                        inputs => {
+                            operands.resize(inputs.len(), ptr::null());
+                            self.reduce(fold, inputs, operands, spins)?;
                         }
                     }
                 }
-                Step::Copy { from, into } => executor.compute.copy(address(from), address(into), len),
+                Step::Copy { from, into } => {
+                    executor.compute.copy(address(work, from), address(work, into), len)
+                }
+            }
+        }
+        Some(())
+    }
+
+    /// `None` if a message is missing. There is an operand for each input.
+    ///
+    /// # Safety
+    /// As for [`Whole::advance`].
+    #[inline(always)]
+    unsafe fn reduce<T: Transport, C: Compute>(
+        &mut self,
+        Fold { mailbox, compute, work, output, divisor }: Fold<'_, T, C>,
+        inputs: &[Input<ContextRank>],
+        operands: &mut [*const u8],
+        spins: u32,
+    ) -> Option<()> {
+        let len = work.geometry.block_bytes;
+        for (input, operand) in inputs.iter().zip(&mut *operands) {
+            *operand = match input {
+                Input::Local(block) => address(work, block),
+                Input::Message(message) => self.payload(message, len, mailbox, work, spins)?,
+            };
+        }
+        if let Some((scalar, op)) = work.geometry.reduction {
+            // Every scalar's size is a power of two.
+            let count = len >> work.geometry.element.trailing_zeros();
+            // SAFETY: as in `take`.
+            unsafe { compute.reduce(Reduction { scalar, op, inputs: operands, output, count, divisor }) };
+            while compute.is_busy() {}
+        }
+        for input in inputs {
+            if let Input::Message(message) = input {
+                mailbox.transport.skip(message.from);
             }
         }
         Some(())
@@ -151,20 +199,26 @@ impl Whole {
 
     /// Where a message lies, if it is the next from its sender. It is still to be skipped.
     #[inline(always)]
-    fn payload<T: Transport, C: Compute>(
+    fn payload<T: Transport>(
         &mut self,
         message: &Incoming<ContextRank>,
         len: usize,
-        executor: &mut Executor<T, C>,
+        mailbox: &mut Mailbox<T>,
         work: &Work<'_>,
         spins: u32,
     ) -> Option<*const u8> {
         let envelope = work.envelope_of(Part::data(message.lane, 0));
-        match executor.mailbox.peek(message.from, &envelope, len, spins) {
+        match mailbox.peek(message.from, &envelope, len, spins) {
             Peek::Expected(payload) => return Some(payload),
             Peek::Other => self.is_outgrown = true,
             Peek::Nothing => {}
         }
         None
     }
+}
+
+#[inline(always)]
+fn address(work: &Work<'_>, block: &Block) -> *mut u8 {
+    let data = if block.buffer == Buffer::Source { &work.call.source } else { &work.call.destination };
+    data.base.wrapping_add(block.index as usize * work.geometry.block_bytes)
 }
