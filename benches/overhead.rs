@@ -12,6 +12,8 @@ use unisono::launch::{self, LocalBootstrap};
 use unisono::{Context, Op};
 
 const TURNS: usize = 1500;
+/// So few turns are outliers.
+const RARE: usize = TURNS / 20;
 const CALLS: u32 = 4000;
 /// Going round a ring of lines is faster than reusing one, so that is the exchange to beat.
 const LINES: usize = 256;
@@ -69,10 +71,11 @@ fn main() {
 
     // Cores that share a cache and cores that do not differ severalfold, so they are shown apart.
     turns.sort_by(|one, other| one[0].total_cmp(&other[0]));
-    let nearest = turns[TURNS / 100][0];
-    let (near, far) = turns.split_at(turns.partition_point(|turn| turn[0] < 2.0 * nearest));
+    let [low, high] = [RARE, TURNS - RARE].map(|turn| turns[turn][0]);
+    let border = if high > 2.0 * low { (low * high).sqrt() } else { f64::INFINITY };
+    let (near, far) = turns.split_at(turns.partition_point(|turn| turn[0] < border));
     println!("{:>6} {:>9} {:>14} {:>13}", "turns", "bare, ns", "allreduce, ns", "overhead, ns");
-    for group in [near, far].into_iter().filter(|group| group.len() >= TURNS / 20) {
+    for group in [near, far].into_iter().filter(|group| group.len() >= RARE) {
         let [bare, ours] = [0, 1].map(|which| median(group.iter().map(|turn| turn[which])));
         println!(
             "{:6} {bare:9.1} {ours:14.1} {:13.1}",

@@ -8,7 +8,6 @@ use std::time::Duration;
 use unisono_core::Result;
 pub use unisono_core::{Call, Data, Datatype, Integers, MemoryKind, Opaque, Operator, Shape, UserOp};
 
-use crate::engine::Form;
 pub use crate::engine::{Callback, Task};
 use crate::{Team, Threading};
 
@@ -22,7 +21,7 @@ impl<M: Threading> Team<M> {
     #[inline(always)]
     pub unsafe fn prepare(&self, call: &Call<'_>, task: &mut MaybeUninit<Task>) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.shared().hold().prepare(self.state(), call, Form::of(call), task) }.map(drop)
+        unsafe { self.shared().hold().prepare(self.state(), call, task) }.map(drop)
     }
 
     /// Starts a task that this team prepared. If it is pending, a later call of

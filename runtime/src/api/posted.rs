@@ -8,7 +8,7 @@ use std::time::Duration;
 use unisono_core::{Call, Result};
 
 use super::{Collective, Team, Threading};
-use crate::engine::{Form, Task};
+use crate::engine::Task;
 use crate::event::Event;
 
 /// The engine points into this, so it is reached only through a raw pointer.
@@ -48,9 +48,8 @@ impl<M: Threading> Posted<M> {
         let (completion, mut engine) = (Event::new(), team.shared().hold());
         // SAFETY: the frame stays in place until it is freed, which is after the engine has let go of it.
         unsafe {
-            let prepared = engine
-                .prepare(team.state(), &(*frame).call, Form::of(&call), &mut (*frame).task)
-                .map(NonNull::from);
+            let prepared =
+                engine.prepare(team.state(), &(*frame).call, &mut (*frame).task).map(NonNull::from);
             let mut task = prepared.inspect_err(|_| drop(Box::from_raw(frame)))?;
             let state = match events {
                 [] => engine.start(task.as_mut(), 0),

@@ -1,8 +1,8 @@
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
+use std::ops::ControlFlow;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::task::Poll;
 
 use unisono_core::{Call, Channel, Error, RankMap, Result, TeamRank};
 
@@ -106,15 +106,13 @@ impl<M: Threading> Team<M> {
         let mut place = MaybeUninit::uninit();
         // SAFETY: the task stays on this stack, and ends before this returns or unwinds.
         unsafe {
-            let mut task = NonNull::from(engine.prepare(self.state(), call, form, &mut place)?);
-            let outcome = match engine.start(task.as_mut(), shared.spins) {
-                Poll::Ready(outcome) => outcome,
-                Poll::Pending => {
-                    engine.enqueue(task, None, None);
-                    drop(engine);
-                    shared.wait_for(task)
-                }
+            let task = match engine.run(self.state(), call, form, &mut place, shared.spins) {
+                ControlFlow::Break(outcome) => return outcome,
+                ControlFlow::Continue(task) => NonNull::from(task),
             };
+            engine.enqueue(task, None, None);
+            drop(engine);
+            let outcome = shared.wait_for(task);
             task.drop_in_place();
             outcome
         }

@@ -5,19 +5,18 @@
 mod memo;
 mod planning;
 mod routes;
+mod starting;
 mod task;
 mod team;
 mod watchdog;
 
 use std::collections::VecDeque;
-use std::mem::MaybeUninit;
 use std::ptr::NonNull;
-use std::task::Poll;
 use std::time::Duration;
 
 use unisono_core::{
-    Call, Channel, Compute, ContextRank, Envelope, Error, ErrorKind, MAX_TEAM_SIZE, Provider, RankMap,
-    Result, Settings, Transport,
+    Channel, Compute, ContextRank, Error, ErrorKind, MAX_TEAM_SIZE, Provider, RankMap, Result, Settings,
+    Transport,
 };
 
 use crate::directory::Directory;
@@ -115,70 +114,6 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         }
     }
 
-    /// Checks a call and chooses its route. No byte moves, and the call takes no number yet.
-    ///
-    /// `form` is [`Form::of`] the call. Where that is worked out beside the call, most of it is constant.
-    ///
-    /// # Safety
-    /// The team, the call and all that it points to stay valid and in place while the task is used.
-    #[inline(always)]
-    pub unsafe fn prepare<'a>(
-        &mut self,
-        team: &TeamState,
-        call: &Call<'_>,
-        form: Option<Form>,
-        place: &'a mut MaybeUninit<Task>,
-    ) -> Result<&'a mut Task> {
-        match form.and_then(|form| self.memo.recall(team.channel, &form, call)) {
-            Some(plan) => Ok(Task::write(place, team, call, plan, None)),
-            None => self.plan(team, call, place),
-        }
-    }
-
-    /// Starts a task, and takes it as far as it goes. A missing message is polled for up to `spins` more
-    /// times. If it is pending, the caller must [enqueue](Engine::enqueue) it.
-    ///
-    /// # Safety
-    /// The task is not running, and the promise made to [`Engine::prepare`] still holds.
-    #[inline(always)]
-    pub unsafe fn start(&mut self, task: &mut Task, spins: u32) -> Poll<Result<()>> {
-        self.number(task)?;
-        let row = task.plan.choice.row;
-        let outcome = match task.split() {
-            // SAFETY: the caller's promise.
-            Some((work, whole, None)) if !whole.is_outgrown => unsafe {
-                // The books are kept while the first message is on its way.
-                whole.send_first(&mut self.executor, &work);
-                self.record(work.envelope, row);
-                let spins = if self.queue.is_empty() { spins } else { 0 };
-                Ok(if whole.is_outgrown {
-                    Progress::Moved
-                } else {
-                    whole.advance(&mut self.executor, &work, spins)
-                })
-            },
-            // SAFETY: as above.
-            _ => unsafe {
-                self.record(&task.plan.envelope, row);
-                self.advance(task, if self.queue.is_empty() { spins } else { 0 })
-            },
-        };
-        match outcome {
-            Ok(Progress::Finished) if task.extra.is_none() => Poll::Ready(Ok(())),
-            Ok(Progress::Moved | Progress::Stuck) => Poll::Pending,
-            ended => Poll::Ready(self.wind_up(task, ended.map(drop))),
-        }
-    }
-
-    /// Gives a task its number now, and lets it start once the events have happened. If it is pending,
-    /// the caller must [enqueue](Engine::enqueue) it.
-    pub fn start_after(&mut self, task: &mut Task, events: Vec<Event>) -> Poll<Result<()>> {
-        self.number(task)?;
-        self.record(&task.plan.envelope, task.plan.choice.row);
-        self.extra(task).stage = Stage::Gated(events);
-        Poll::Pending
-    }
-
     /// Lets [`Engine::progress`] advance a task that has started.
     ///
     /// # Safety
@@ -270,25 +205,6 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         self.ended.retain(|&ended| ended != pointer);
     }
 
-    #[inline(always)]
-    fn number(&mut self, task: &mut Task) -> Result<()> {
-        let team = task.team();
-        if team.failure.get().is_some() {
-            return Err(watchdog::failed_before(team, task.call()));
-        }
-        (task.plan.envelope.key, task.whole) = (team.next_key(task.call().tag), task.plan.start);
-        task.whole.is_outgrown |= task.plan.geometry.block_bytes >= self.transport().shortest_loan();
-        Ok(())
-    }
-
-    /// Tells peers and the statistics of a call that has started.
-    #[inline(always)]
-    fn record(&mut self, call: &Envelope, row: u32) {
-        self.executor.mailbox.transport.announce(call);
-        let row = &mut self.stats.routes[row as usize];
-        (row.calls, row.bytes) = (row.calls + 1, row.bytes.wrapping_add(call.bytes));
-    }
-
     /// Hands a task that has outgrown the hot path to a pipeline, or to its provider.
     ///
     /// # Safety
@@ -359,14 +275,6 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         if extra.callback.is_some() {
             self.ended.push_back(pointer);
         }
-    }
-
-    /// Ends a task that never entered the queue.
-    #[inline(never)]
-    fn wind_up(&mut self, task: &mut Task, outcome: Outcome<()>) -> Result<()> {
-        let outcome = self.conclude(task, outcome);
-        self.recycle(task);
-        outcome
     }
 
     fn conclude(&mut self, task: &mut Task, outcome: Outcome<()>) -> Result<()> {

@@ -46,12 +46,12 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         let envelope = Envelope { key: Default::default(), signature, bytes: block_bytes as u64 };
         // SAFETY: the program is in the team's cache or in `extra`.
         let program = choice.program.map(|program| unsafe { program.as_ref() });
-        let start = Whole::new(&geometry, program, call.kind, &team.pace);
-        let plan = Plan { geometry, choice, envelope, start };
+        let is_whole = Whole::suits(&geometry, program, call.kind, &team.pace);
+        let plan = Plan { geometry, choice, envelope, is_whole };
         if let Some(form) = Form::of(call).filter(|_| extra.is_none()) {
             self.memo.note(team.channel, form, call, &plan);
         }
-        Ok(Task::write(place, team, call, &plan, extra))
+        Ok(place.write(Task::new(team, call, plan, extra)))
     }
 
     /// Also returns the box that holds the schedule, if the team's cache does not.

@@ -1,10 +1,9 @@
 //! One call, from the check of its arguments to its end.
 
-use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 use std::time::Duration;
 
-use unisono_core::{Call, Envelope, NativeTask, Result};
+use unisono_core::{Call, Envelope, Key, NativeTask, Result};
 
 use super::routes::Choice;
 use super::team::TeamState;
@@ -34,7 +33,23 @@ pub struct Plan {
     pub choice: Choice,
     /// Its key is filled in at each start.
     pub envelope: Envelope,
-    pub start: Whole,
+    /// It [suits](Whole::suits) the hot path.
+    pub is_whole: bool,
+}
+
+impl Plan {
+    /// What the executor needs of a call with this plan. `None` on a provider's route.
+    #[inline(always)]
+    pub fn work<'a>(
+        &'a self,
+        team: &TeamState,
+        call: &'a Call<'a>,
+        envelope: &'a Envelope,
+    ) -> Option<Work<'a>> {
+        // SAFETY: the program is in the team's cache, which never evicts, or in the task's own box.
+        let program = unsafe { self.choice.program?.as_ref() };
+        Some(Work { call, geometry: &self.geometry, program, envelope, me: team.me, ranks: team.size })
+    }
 }
 
 #[derive(Default)]
@@ -70,24 +85,15 @@ pub struct Watch {
 }
 
 impl Task {
-    /// Field by field, since a whole task would be put together on the stack and copied again.
     #[inline(always)]
-    pub(super) fn write<'a>(
-        place: &'a mut MaybeUninit<Self>,
-        team: &TeamState,
-        call: &Call<'_>,
-        plan: &Plan,
-        extra: Option<Box<Extra>>,
-    ) -> &'a mut Self {
-        let task = place.as_mut_ptr();
-        // SAFETY: every field is written, and none is dropped.
-        unsafe {
-            (&raw mut (*task).plan).copy_from_nonoverlapping(plan, 1);
-            (&raw mut (*task).extra).write(extra);
-            ((*task).team, (*task).call) = (team.into(), NonNull::from(call).cast());
-            (*task).whole = Whole::default();
-            place.assume_init_mut()
-        }
+    pub(super) fn new(team: &TeamState, call: &Call<'_>, plan: Plan, extra: Option<Box<Extra>>) -> Self {
+        Self { team: team.into(), call: NonNull::from(call).cast(), plan, whole: Whole::default(), extra }
+    }
+
+    /// Takes over a call that has this number, and has got this far.
+    #[inline(always)]
+    pub(super) fn resume(&mut self, so_far: (Key, Whole)) {
+        (self.plan.envelope.key, self.whole) = so_far;
     }
 
     #[inline(always)]
@@ -105,17 +111,7 @@ impl Task {
     /// What the executor needs, beside the state that it changes. `None` on a provider's route.
     #[inline(always)]
     pub(crate) fn split(&mut self) -> Option<(Work<'_>, &mut Whole, Option<&mut Extra>)> {
-        // SAFETY: the program is in the team's cache, which never evicts, or in this task's own box.
-        let program = unsafe { self.plan.choice.program?.as_ref() };
-        let (team, call) = (self.team(), self.call());
-        let work = Work {
-            call,
-            geometry: &self.plan.geometry,
-            program,
-            envelope: &self.plan.envelope,
-            me: team.me,
-            ranks: team.size,
-        };
+        let work = self.plan.work(self.team(), self.call(), &self.plan.envelope)?;
         Some((work, &mut self.whole, self.extra.as_deref_mut()))
     }
 

@@ -31,12 +31,16 @@ struct Fold<'a, T, C> {
 }
 
 impl Whole {
-    /// The start of a call, which is outgrown already if it does not suit.
-    pub fn new(geometry: &Geometry, program: Option<&Program>, kind: Kind, pace: &Pace) -> Self {
-        let suits = geometry.plain
+    /// Whether it can run such a call.
+    pub fn suits(geometry: &Geometry, program: Option<&Program>, kind: Kind, pace: &Pace) -> bool {
+        geometry.plain
             && program.is_some_and(|program| program.is_flat)
             && geometry.block_bytes <= pace.fragment_bytes(kind, geometry)
-            && (geometry.reduction.is_some() || !kind.reduces());
+            && (geometry.reduction.is_some() || !kind.reduces())
+    }
+
+    /// A call that has taken no step.
+    pub fn at_start(suits: bool) -> Self {
         Self { is_outgrown: !suits, ..Self::default() }
     }
 
