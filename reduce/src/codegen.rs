@@ -27,11 +27,11 @@ pub fn keep_loop_as_written() {
     unsafe { asm!("", options(nomem, nostack, preserves_flags)) }
 }
 
-/// A `for` over up to four indices that leaves no loop. The compiler would vectorise across such a
+/// A `for` over up to seven indices that leaves no loop. The compiler would vectorise across such a
 /// loop, with gathers, instead of within its body.
 macro_rules! unrolled {
     ($index:ident in ..$end:tt, $body:block) => {
-        unrolled!($index, $end, $body, 0 1 2 3)
+        unrolled!($index, $end, $body, 0 1 2 3 4 5 6)
     };
     ($index:ident, $end:tt, $body:block, $($value:literal)*) => {$(
         if const { $value < $end } {

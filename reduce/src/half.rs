@@ -93,7 +93,11 @@ impl Format for PairedBf16 {
                 return Self::write(into, give(0));
             }
             let mut rounded = [0; N];
-            for lane in 0..N {
+            // A loop over all lanes can be too long to unroll, and then nothing before it is vectorised.
+            for lane in 0..N / 2 {
+                rounded[lane] = round_to_bf16(give(lane));
+            }
+            for lane in N / 2..N {
                 rounded[lane] = round_to_bf16(give(lane));
             }
             for pair in 0..N / 2 {

@@ -24,6 +24,9 @@ const FEW_ELEMENTS: usize = 4;
 const WORTH_ALIGNING_BYTES: usize = 2048;
 /// Vectors in a full tile: enough to hide the latency of arithmetic, few enough for 16 registers.
 const TILE_VECTORS: usize = 4;
+/// Hardware prefetchers lose track when one instruction reads many arrays in turn, so this many inputs
+/// after the first each have their own.
+const INPUTS_APART: usize = 7;
 /// Smaller arrays fit the L1 cache together, where prefetches only compete with loads.
 const WORTH_PREFETCHING_BYTES: usize = 16 << 10;
 const PREFETCH_DISTANCE_BYTES: usize = 1024;
@@ -43,13 +46,13 @@ pub unsafe fn reduce<T: Target, F: Format, O: Operation<F::Value>>(
             let fold = Fold::<F> { inputs, output: output.cast(), rest: 0..count, divisor };
             unrolled!(element in ..2, {
                 if element < count {
-                    fold.tile::<T, O, 1, 1>(element);
+                    fold.tile::<T, O, 1, 1, 1>(element);
                 }
             });
         } else if O::COPIES_LONE_INPUT && inputs.len() == 1 {
             copy_lone_input(inputs[0], output, count * size_of::<F>());
         } else if const { !F::VECTORISES } || count <= FEW_ELEMENTS {
-            Fold::<F> { inputs, output: output.cast(), rest: 0..count, divisor }.tiles::<T, O, 1, 1>();
+            Fold::<F> { inputs, output: output.cast(), rest: 0..count, divisor }.tiles::<T, O, 1, 1, 1>();
         } else if count < WORTH_ALIGNING_BYTES / size_of::<F>() {
             T::fold_vectors::<F, O>(inputs, output, 0..count, divisor);
         } else {
@@ -97,14 +100,16 @@ pub unsafe fn fold_vectors<T: Target, F: Format, O: Operation<F::Value>>(
     // SAFETY: each step folds some of the elements that are left.
     unsafe {
         with_const!(const { T::VECTOR_BYTES / F::LANE_BYTES }, |LANES| {
-            fold.tiles::<T, O, LANES, TILE_VECTORS>();
-            fold.tiles::<T, O, LANES, 1>();
+            if inputs.len() <= 2 {
+                fold.tiles::<T, O, LANES, TILE_VECTORS, 1>();
+            }
+            fold.tiles::<T, O, LANES, 1, INPUTS_APART>();
         });
         if const { T::VECTOR_BYTES > NARROWEST_VECTOR_BYTES } {
             with_const!(const { NARROWEST_VECTOR_BYTES / F::LANE_BYTES }, |LANES| fold
-                .tiles::<T, O, LANES, 1>());
+                .tiles::<T, O, LANES, 1, 1>());
         }
-        fold.tiles::<T, O, 1, 1>();
+        fold.tiles::<T, O, 1, 1, 1>();
     }
 }
 
@@ -119,15 +124,23 @@ struct Fold<'a, F> {
 impl<F: Format> Fold<'_, F> {
     /// Folds as many whole tiles as are left.
     #[inline(always)]
-    unsafe fn tiles<T: Target, O: Operation<F::Value>, const LANES: usize, const VECTORS: usize>(&mut self) {
+    unsafe fn tiles<
+        T: Target,
+        O: Operation<F::Value>,
+        const LANES: usize,
+        const VECTORS: usize,
+        const APART: usize,
+    >(
+        &mut self,
+    ) {
         while self.rest.end - self.rest.start >= LANES * VECTORS {
             // SAFETY: a whole tile is left.
-            unsafe { self.tile::<T, O, LANES, VECTORS>(self.rest.start) };
+            unsafe { self.tile::<T, O, LANES, VECTORS, APART>(self.rest.start) };
             self.rest.start += LANES * VECTORS;
         }
     }
 
-    /// Hardware prefetchers lose track when one instruction reads many arrays in turn. This never
+    /// Lines in another core's cache take longer to come than hardware prefetchers allow for. This never
     /// reaches past the array, where it would take lines away from a core that is writing them.
     #[inline(always)]
     fn prefetch<const LANES: usize, const VECTORS: usize>(&self, input: *const u8, start: usize) {
@@ -142,7 +155,13 @@ impl<F: Format> Fold<'_, F> {
 
     /// Reads the tile of every input before it writes, so the output may be any one of them.
     #[inline(always)]
-    unsafe fn tile<T: Target, O: Operation<F::Value>, const LANES: usize, const VECTORS: usize>(
+    unsafe fn tile<
+        T: Target,
+        O: Operation<F::Value>,
+        const LANES: usize,
+        const VECTORS: usize,
+        const APART: usize,
+    >(
         &self,
         start: usize,
     ) {
@@ -159,13 +178,16 @@ impl<F: Format> Fold<'_, F> {
                     lanes[lane] = MaybeUninit::new(value);
                 });
             });
-            for input in others {
-                keep_loop_as_written();
-                self.prefetch::<LANES, VECTORS>(*input, start);
-                unrolled!(vector in ..VECTORS, {
-                    let (from, lanes) = (input.cast::<F>().add(start + vector * LANES), &mut tile[vector]);
-                    F::read_lanes::<T, LANES>(from, #[inline(always)] |lane, value| {
-                        lanes[lane] = MaybeUninit::new(O::combine(lanes[lane].assume_init(), value));
+            for group in others.chunks(APART) {
+                unrolled!(turn in ..APART, {
+                    let Some(input) = group.get(turn) else { break };
+                    keep_loop_as_written();
+                    self.prefetch::<LANES, VECTORS>(*input, start);
+                    unrolled!(vector in ..VECTORS, {
+                        let (from, lanes) = (input.cast::<F>().add(start + vector * LANES), &mut tile[vector]);
+                        F::read_lanes::<T, LANES>(from, #[inline(always)] |lane, value| {
+                            lanes[lane] = MaybeUninit::new(O::combine(lanes[lane].assume_init(), value));
+                        });
                     });
                 });
             }
