@@ -33,13 +33,21 @@ fn assert_node_winners(ranks: u32, allowed: &[Algorithm]) {
 }
 
 #[test]
-fn direct_wins_everything_up_to_two_ranks() {
-    (1..=2).for_each(|ranks| assert_node_winners(ranks, &[Direct]));
+fn direct_wins_everything_on_one_rank() {
+    assert_node_winners(1, &[Direct]);
+}
+
+#[test]
+fn two_ranks_split_only_a_long_allreduce() {
+    for (&kind, bytes) in Kind::ALL.iter().flat_map(|kind| [64 * KIB, 128 * KIB].map(|bytes| (kind, bytes))) {
+        let expected = if kind == Kind::Allreduce && bytes > 64 * KIB { Split } else { Direct };
+        assert_eq!(winner(kind, 2, bytes, SHARED_MEMORY), expected, "{kind}, {bytes} B");
+    }
 }
 
 #[test]
 fn direct_or_split_wins_everything_on_a_small_node() {
-    (3..=16).for_each(|ranks| assert_node_winners(ranks, &[Direct, Split]));
+    (2..=16).for_each(|ranks| assert_node_winners(ranks, &[Direct, Split]));
 }
 
 #[test]

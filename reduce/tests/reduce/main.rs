@@ -2,6 +2,7 @@
 
 mod arrays;
 mod conversions;
+mod copies;
 mod long_double;
 mod oracle;
 mod reductions;

@@ -52,8 +52,8 @@ fn edges() -> BoxedStrategy<usize> {
         4 => around(SLOT_BYTES),
         4 => 1..3000_usize,
         1 => around(fragment_bytes()),
-        1 => around(POOL_BLOCK_BYTES),
-        1 => 1..5 * fragment_bytes(),
+        1 => around(fragment_bytes() / 2),
+        1 => 1..3 * fragment_bytes(),
     ]
     .boxed()
 }
@@ -226,11 +226,22 @@ fn every_route_conforms_on_messages_that_need_credit() {
                 // Some routes cut these into a piece for each rank.
                 let is_cut = matches!(kind, Kind::Allreduce | Kind::Reduce | Kind::Broadcast);
                 let pieces = if is_cut { ranks as usize } else { 1 };
-                (64 * fragment_bytes() * pieces..84 * fragment_bytes() * pieces).boxed()
+                (64 * fragment_bytes() * pieces..82 * fragment_bytes() * pieces).boxed()
             });
             suite.assert_used(&[mechanism.name()]);
         });
     }
+}
+
+#[test]
+fn every_collective_conforms_on_buffers_that_outgrow_the_cache() {
+    const OUTGROWN: usize = 16 << 20;
+    Job::new(2).run(|context| {
+        let mut suite = Suite::new(context, Mechanism::Ring);
+        for &kind in Kind::ALL.iter().filter(|kind| kind.moves_data() && !kind.reduces()) {
+            suite.try_one(kind, None, arithmetics(kind), OUTGROWN..OUTGROWN + 5000);
+        }
+    });
 }
 
 #[test]

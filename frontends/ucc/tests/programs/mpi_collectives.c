@@ -176,6 +176,43 @@ static void negative_displacements(void) {
         CHECK(last[-rank] == rank);
 }
 
+/* Calls recur that differ in one argument, or in none while an earlier one still runs. */
+static void repeats(void) {
+    enum { COUNT = 3, UNTOUCHED = -1 };
+    int me, ranks, buffers[2][2][COUNT];
+    MPI_Comm_rank(MPI_COMM_WORLD, &me);
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    srand(1);
+    MPI_Comm comm = MPI_COMM_NULL;
+    for (int round = 0; round < 4000; round++) {
+        if (round % 1000 == 0) {
+            if (round > 0)
+                MPI_Comm_free(&comm);
+            MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+        }
+        int *from = buffers[0][rand() % 2], *into = buffers[1][rand() % 2];
+        int count = COUNT - rand() % 2, root = rand() % ranks, is_signed = rand() % 2, is_sum = rand() % 2;
+        for (int index = 0; index < COUNT; index++)
+            from[index] = me == 0 ? -round - 2 : index, into[index] = UNTOUCHED;
+        MPI_Datatype datatype = is_signed ? MPI_INT : MPI_UNSIGNED;
+        MPI_Op operation = is_sum ? MPI_SUM : MPI_MAX;
+        MPI_Request requests[3] = {MPI_REQUEST_NULL};
+        MPI_Ibarrier(comm, &requests[1]);
+        MPI_Ibarrier(comm, &requests[2]);
+        if (rand() % 2)
+            MPI_Reduce(from, into, count, datatype, operation, root, comm);
+        else
+            MPI_Ireduce(from, into, count, datatype, operation, root, comm, &requests[0]);
+        MPI_Waitall(LENGTH(requests), requests, MPI_STATUSES_IGNORE);
+        tally[BARRIER] += 2, tally[REDUCE]++;
+        for (int index = 0; index < COUNT; index++) {
+            int result = is_sum ? index * (ranks - 1) - round - 2 : is_signed ? index : -round - 2;
+            CHECK(into[index] == (me == root && index < count ? result : UNTOUCHED));
+        }
+    }
+    MPI_Comm_free(&comm);
+}
+
 static void *run_on_thread(void *comm) {
     for (int round = 0; round < 12; round++)
         run_each_collective(comm, round % 2, block_sizes[round / 5]);
@@ -209,13 +246,9 @@ static void two_jobs(void) {
 }
 
 int main(int argc, char **argv) {
-    static const struct scenario scenarios[] = {SCENARIO(world),
-                                                SCENARIO(communicators),
-                                                SCENARIO(fallback),
-                                                SCENARIO(pending_send),
-                                                SCENARIO(threads),
-                                                SCENARIO(two_jobs),
-                                                SCENARIO(negative_displacements)};
+    static const struct scenario scenarios[] = {
+        SCENARIO(world),   SCENARIO(communicators), SCENARIO(fallback), SCENARIO(pending_send),
+        SCENARIO(repeats), SCENARIO(threads),       SCENARIO(two_jobs), SCENARIO(negative_displacements)};
     int level = strcmp(argv[1], "threads") == 0 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, provided;
     MPI_Init_thread(&argc, &argv, level, &provided);
     CHECK(provided >= level);

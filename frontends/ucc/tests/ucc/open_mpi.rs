@@ -50,6 +50,12 @@ fn displacements_may_be_negative() {
 
 #[test]
 #[ignore = "needs Open MPI"]
+fn a_repeated_call_is_not_taken_for_a_similar_one() {
+    collectives("repeats", 3).assert_ran_at_least_its_tally();
+}
+
+#[test]
+#[ignore = "needs Open MPI"]
 fn threads_run_collectives_at_once() {
     collectives("threads", 3).assert_ran_at_least_its_tally();
 }
