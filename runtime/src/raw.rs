@@ -51,11 +51,11 @@ impl<M: Threading> Team<M> {
     }
 
     /// Ends a pending task at once, without its callback, and fails the team unless the task had finished.
-    /// Afterwards nothing touches its buffers.
+    /// Afterwards nothing touches its buffers. False if another thread is calling the callback already.
     ///
     /// # Safety
     /// The task is valid, and was prepared in this team's context.
-    pub unsafe fn abort(&self, task: NonNull<Task>) {
+    pub unsafe fn abort(&self, task: NonNull<Task>) -> bool {
         // SAFETY: the caller's promise.
         unsafe { self.shared().abort(task) }
     }

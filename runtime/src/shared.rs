@@ -138,10 +138,10 @@ impl Shared {
     ///
     /// # Safety
     /// The task is valid.
-    pub unsafe fn abort(&self, task: NonNull<Task>) {
+    pub unsafe fn abort(&self, task: NonNull<Task>) -> bool {
         let mut engine = self.hold();
         // SAFETY: the caller's promise.
-        unsafe { engine.abort(task) };
+        unsafe { engine.abort(task) }
     }
 
     /// Spins while the wait is short and the core is ours, then yields, and at last sleeps.

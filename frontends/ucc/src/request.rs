@@ -254,8 +254,12 @@ unsafe extern "C" fn ucc_collective_finalize(request: *mut Request) -> Status {
     // SAFETY: the rules of ucc.h. A team is not destroyed while one of its requests runs.
     unsafe {
         serve(request, || {
-            if (*request).status.load(Ordering::Acquire) == abi::INPROGRESS {
-                (*(*request).team).abort(task_of(request));
+            let is_running = || (*request).status.load(Ordering::Acquire) == abi::INPROGRESS;
+            if is_running() && !(*(*request).team).abort(task_of(request)) {
+                // Another thread is completing it.
+                while is_running() {
+                    std::thread::yield_now();
+                }
             }
             if !(*request).label.shelve() {
                 Request::free(request);

@@ -153,8 +153,7 @@ impl<M: Threading> Team<M> {
 
     /// Whether no request on this team is in progress.
     pub fn is_idle(&self) -> bool {
-        let _engine = self.shared().hold();
-        self.state().running.get() == 0
+        self.shared().hold().is_team_idle(self.state())
     }
 
     fn child(&self, members: Members<'_>, id: Option<u64>) -> Result<Self> {

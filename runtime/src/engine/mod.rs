@@ -49,6 +49,8 @@ pub struct Engine<T, C> {
     #[expect(clippy::vec_box, reason = "tasks take the boxes as they are")]
     spare: Vec<Box<Extra>>,
     awaited: Vec<ContextRank>,
+    /// When the peers' allowances were last reviewed.
+    reviewed: Duration,
 }
 
 impl<T: Transport, C: Compute> Engine<T, C> {
@@ -60,6 +62,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             memo: Memo::new(),
             stats: Stats { rank: directory.me, ..Stats::default() },
             awaited: Vec::with_capacity(directory.size().min(1024) as usize),
+            reviewed: Duration::ZERO,
             directory,
             clock,
             queue: Vec::with_capacity(SPARE_EXTRAS),
@@ -108,10 +111,13 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         }
         self.memo.forget(team.channel);
         self.executor.mailbox.flush();
-        if self.executor.mailbox.has_stash() {
-            let channels = team.channels();
-            self.executor.mailbox.discard(|channel| channels.contains(&channel));
-        }
+        self.executor.mailbox.discard(|| team.channels(), team.failure.get().is_some());
+    }
+
+    /// Whether none of the team's tasks runs, or has yet to be reported.
+    pub fn is_team_idle(&self, team: &TeamState) -> bool {
+        // SAFETY: its owner keeps a task alive until its callback has been called.
+        team.running.get() == 0 && self.ended.iter().all(|task| unsafe { task.as_ref() }.team != team.into())
     }
 
     /// Lets [`Engine::progress`] advance a task that has started.
@@ -188,21 +194,24 @@ impl<T: Transport, C: Compute> Engine<T, C> {
     }
 
     /// Ends a task at once, and with it the team. Its callback is not called. Afterwards nothing touches
-    /// its buffers. If it had ended already, only its outcome is dropped.
+    /// its buffers. If it had ended already, only its outcome is dropped. False if that was too late: it
+    /// has been handed out by [`Engine::next_ended`], or has no callback and had ended.
     ///
     /// # Safety
     /// The task is valid.
-    pub unsafe fn abort(&mut self, mut pointer: NonNull<Task>) {
+    pub unsafe fn abort(&mut self, mut pointer: NonNull<Task>) -> bool {
         // SAFETY: the caller's promise, and the engine is held.
         let task = unsafe { pointer.as_mut() };
-        if task.extra.as_ref().is_some_and(|extra| extra.is_queued) {
+        let is_queued = task.extra.as_ref().is_some_and(|extra| extra.is_queued);
+        if is_queued {
             self.queue.retain(|&queued| queued != pointer);
             let who = self.directory.describe(task.team(), self.directory.me);
             let error =
                 Error::new(ErrorKind::Aborted, format_args!("{who} gave up the call before it had finished"));
             self.retire(pointer, task, Err(error.blaming(task.team().me).into()));
         }
-        self.ended.retain(|&ended| ended != pointer);
+        let place = self.ended.iter().position(|&ended| ended == pointer);
+        place.and_then(|place| self.ended.remove(place)).is_some() || is_queued
     }
 
     /// Hands a task that has outgrown the hot path to a pipeline, or to its provider.

@@ -27,6 +27,8 @@ pub struct TeamState {
     pub failure: OnceCell<Error>,
     /// Calls that have started and not ended.
     pub running: Cell<usize>,
+    /// A stall has been reported, and no call has moved since.
+    pub has_warned: Cell<bool>,
     sequence: Cell<u32>,
     tagged: RefCell<HashMap<u32, u32>>,
     /// How often each child has been made, by the digest of its id and members.
@@ -46,6 +48,7 @@ impl TeamState {
             routes: RefCell::new(Routes::new()),
             failure: OnceCell::new(),
             running: Cell::new(0),
+            has_warned: Cell::new(false),
             sequence: Cell::new(0),
             tagged: RefCell::default(),
             generations: RefCell::default(),

@@ -26,6 +26,10 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         progress: Progress,
         now: &mut Option<Duration>,
     ) -> Outcome<()> {
+        let team = task.team();
+        if progress != Progress::Stuck {
+            team.has_warned.set(false);
+        }
         let Some(Extra { watch, stage, .. }) = task.extra.as_deref_mut() else { return Ok(()) };
         if progress != Progress::Stuck || matches!(stage, Stage::Gated(_)) || self.executor.compute.is_busy()
         {
@@ -39,11 +43,15 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         let must_warn = must_inspect && stuck >= self.settings.stall_warning && !watch.has_warned;
         if must_inspect {
             (watch.inspected, watch.has_warned) = (now, watch.has_warned || must_warn);
+            if now - self.reviewed >= INSPECTION {
+                self.reviewed = now;
+                self.executor.mailbox.review_allowances();
+            }
             self.inspect(task)?;
         } else if stuck >= PATIENCE {
             self.await_peers(task)?;
         }
-        if must_warn {
+        if must_warn && !team.has_warned.replace(true) {
             let message =
                 format!("{} has waited {:.0?} for {}", task.place(), stuck, self.describe_awaited(task));
             log(self.settings.log, LogLevel::Warn, message);
@@ -88,6 +96,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             .map(|peer| (peer, self.executor.mailbox.transport.inspect(peer)))
             .filter(|(_, state)| !matches!(state, PeerState::Alive(_)))
             .collect();
+        gone.iter().for_each(|&(peer, _)| self.executor.mailbox.allow_the_rest(peer));
         self.await_peers(task)?;
         if self.awaited.is_empty() && task.plan.choice.program.is_some() {
             return Ok(());

@@ -2,13 +2,13 @@
 //!
 //! A peer is polled only for a message that is wanted now, so a rank that runs ahead is held back by
 //! its full ring and not by our memory. What comes early is parked where it lies. It is copied to the
-//! stash only when it may be in the way of something that is wanted.
+//! [stash](super::stash) only when it may be in the way of something that is wanted.
 
-use std::collections::{HashMap, VecDeque};
-use std::mem::MaybeUninit;
-use std::ptr;
+use std::collections::{HashSet, VecDeque};
 
 use unisono_core::{Arrival, Channel, ContextRank, Envelope, Form, Key, Peek, Result, Transport};
+
+use super::stash::{Account, Stash};
 
 /// Parked messages are searched one by one.
 const MOST_PARKED: usize = 48;
@@ -21,26 +21,13 @@ struct Inbox {
     front: Option<Arrival>,
     /// The pieces after it. One that has been used waits here as `None`, since release is in order.
     behind: VecDeque<Option<Arrival>>,
-    stashed: usize,
+    stashed: Account,
 }
 
 impl Inbox {
     #[inline(always)]
     fn is_empty(&self) -> bool {
-        self.front.is_none() && self.stashed == 0
-    }
-}
-
-struct Stashed {
-    envelope: Envelope,
-    form: Form,
-    payload: Vec<MaybeUninit<u8>>,
-}
-
-impl Stashed {
-    fn as_arrival(&self) -> Arrival {
-        let payload = ptr::slice_from_raw_parts(self.payload.as_ptr().cast(), self.payload.len());
-        Arrival { envelope: self.envelope, form: self.form, payload }
+        self.front.is_none() && self.stashed.is_empty()
     }
 }
 
@@ -53,7 +40,7 @@ struct Notice {
 pub struct Mailbox<T> {
     pub transport: T,
     inboxes: Box<[Inbox]>,
-    stash: HashMap<(ContextRank, Key), Stashed>,
+    stash: Stash,
     /// Short messages of our own that found no room, and for which no task waits.
     notices: VecDeque<Notice>,
 }
@@ -61,13 +48,14 @@ pub struct Mailbox<T> {
 impl<T: Transport> Mailbox<T> {
     pub fn new(transport: T, ranks: u32) -> Self {
         let inboxes = (0..ranks).map(|_| Inbox::default()).collect();
-        Self { transport, inboxes, stash: HashMap::new(), notices: VecDeque::new() }
+        Self { transport, inboxes, stash: Stash::default(), notices: VecDeque::new() }
     }
 
     /// See [`Transport::peek`]. A message that is found this way is freed by [`Transport::skip`].
     #[inline(always)]
     pub fn peek(&mut self, from: ContextRank, envelope: &Envelope, len: usize, spins: u32) -> Peek {
-        match self.inboxes[from.index()].is_empty() {
+        let Inbox { front, stashed, .. } = &self.inboxes[from.index()];
+        match front.is_none() && (stashed.is_empty() || self.stash.get(from, &envelope.key).is_none()) {
             true => self.transport.peek(from, envelope, len, spins),
             false => Peek::Other,
         }
@@ -93,7 +81,7 @@ impl<T: Transport> Mailbox<T> {
     #[inline(always)]
     pub fn consume(&mut self, from: ContextRank, key: &Key) {
         let inbox = &mut self.inboxes[from.index()];
-        if inbox.behind.is_empty() && inbox.stashed == 0 {
+        if inbox.behind.is_empty() && inbox.stashed.is_empty() {
             inbox.front = None;
             self.transport.release(from);
         } else {
@@ -101,9 +89,12 @@ impl<T: Transport> Mailbox<T> {
         }
     }
 
-    /// Gives the transport back all that it holds of this peer's, so that the peer can send more.
+    /// Gives the transport back what it holds of this peer's, so that the peer can send more, as far as
+    /// the peer's allowance goes.
     pub fn evict(&mut self, from: ContextRank) {
-        while let Some(arrival) = self.inboxes[from.index()].front {
+        while let Inbox { front: Some(arrival), ref stashed, .. } = self.inboxes[from.index()]
+            && !stashed.is_full()
+        {
             self.copy_to_stash(from, &arrival);
             self.release_front(from);
         }
@@ -113,18 +104,30 @@ impl<T: Transport> Mailbox<T> {
     pub fn unclaimed(&self, from: ContextRank) -> impl Iterator<Item = Envelope> {
         let inbox = &self.inboxes[from.index()];
         let parked = inbox.front.iter().chain(inbox.behind.iter().flatten()).map(|arrival| arrival.envelope);
-        let stashed = self.stash.iter().filter(move |((sender, _), _)| *sender == from);
-        parked.chain(stashed.map(|(_, message)| message.envelope))
+        parked.chain(self.stash.envelopes(from))
     }
 
-    pub fn has_stash(&self) -> bool {
-        !self.stash.is_empty()
+    /// For a call that has been stuck for some time. See [`Account::review`].
+    pub fn review_allowances(&mut self) {
+        self.inboxes.iter_mut().for_each(|inbox| inbox.stashed.review());
     }
 
-    /// Drops what was stashed for channels that are no longer read.
-    pub fn discard(&mut self, is_closed: impl Fn(Channel) -> bool) {
-        for ((from, _), _) in self.stash.extract_if(|(_, key), _| is_closed(key.channel)) {
-            self.inboxes[from.index()].stashed -= 1;
+    /// Makes room for all that is left from a peer that has gone.
+    pub fn allow_the_rest(&mut self, from: ContextRank) {
+        self.inboxes[from.index()].stashed.extend();
+    }
+
+    /// Drops what was stashed for a team that is closed. Of one that has failed, more may be on its way.
+    pub fn discard(&mut self, channels: impl FnOnce() -> HashSet<Channel>, has_failed: bool) {
+        if self.stash.is_empty() && !has_failed {
+            return;
+        }
+        let channels = channels();
+        for (from, key) in self.stash.keys_on(&channels) {
+            self.stash.remove(from, &key, &mut self.inboxes[from.index()].stashed);
+        }
+        if has_failed {
+            self.stash.abandon(channels);
         }
     }
 
@@ -159,11 +162,12 @@ impl<T: Transport> Mailbox<T> {
             return Ok(Some(*arrival));
         }
         loop {
-            if self.inboxes[from.index()].stashed > 0
-                && let Some(message) =
-                    self.stash.get(&(from, *key)).filter(|message| message.form != Form::More)
-            {
-                return Ok(Some(message.as_arrival()));
+            let stashed = &self.inboxes[from.index()].stashed;
+            if !stashed.is_empty() {
+                let whole = self.stash.get(from, key).filter(|message| message.form != Form::More);
+                if whole.is_some() || stashed.is_full() {
+                    return Ok(whole);
+                }
             }
             let Some(arrival) = self.transport.receive(from)? else { return Ok(None) };
             if self.park(from, arrival) && arrival.envelope.key == *key {
@@ -179,8 +183,8 @@ impl<T: Transport> Mailbox<T> {
             self.evict(from);
         }
         let is_whole = arrival.form != Form::More
-            && (self.inboxes[from.index()].stashed == 0
-                || !self.stash.contains_key(&(from, arrival.envelope.key)));
+            && (self.inboxes[from.index()].stashed.is_empty()
+                || self.stash.get(from, &arrival.envelope.key).is_none());
         if !is_whole {
             self.copy_to_stash(from, &arrival);
         }
@@ -201,8 +205,8 @@ impl<T: Transport> Mailbox<T> {
             self.release_front(from);
         } else if let Some(parked) = inbox.behind.iter_mut().find(|parked| is_it(parked)) {
             *parked = None;
-        } else if self.stash.remove(&(from, *key)).is_some() {
-            inbox.stashed -= 1;
+        } else {
+            self.stash.remove(from, key, &mut inbox.stashed);
         }
     }
 
@@ -218,12 +222,7 @@ impl<T: Transport> Mailbox<T> {
     }
 
     fn copy_to_stash(&mut self, from: ContextRank, arrival: &Arrival) {
-        let message = self.stash.entry((from, arrival.envelope.key)).or_insert_with(|| {
-            self.inboxes[from.index()].stashed += 1;
-            Stashed { envelope: arrival.envelope, form: arrival.form, payload: Vec::new() }
-        });
-        message.form = arrival.form;
         // SAFETY: the transport keeps the payload until it is released.
-        message.payload.extend_from_slice(unsafe { &*(arrival.payload as *const [MaybeUninit<u8>]) });
+        unsafe { self.stash.add(from, arrival, &mut self.inboxes[from.index()].stashed) }
     }
 }

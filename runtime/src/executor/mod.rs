@@ -8,6 +8,7 @@ mod mailbox;
 mod pace;
 mod pipeline;
 mod program;
+mod stash;
 mod steps;
 mod whole;
 

@@ -195,7 +195,7 @@ fn every_route_conforms_through_xpmem() {
 fn every_route_conforms_with_the_default_settings() {
     for ranks in [2, 5] {
         Job::new(ranks).run(|context| {
-            Suite::new(context, Mechanism::Ring).on_every_route(1, |_| (1..400_000_usize).boxed());
+            Suite::new(context, Mechanism::Ring).on_every_route(1, |_| (1..12 * fragment_bytes()).boxed());
         });
     }
 }

@@ -204,7 +204,8 @@ static void repeats(void) {
         else
             MPI_Ireduce(from, into, count, datatype, operation, root, comm, &requests[0]);
         MPI_Waitall(LENGTH(requests), requests, MPI_STATUSES_IGNORE);
-        tally[BARRIER] += 2, tally[REDUCE]++;
+        tally[BARRIER] += 2;
+        tally[REDUCE]++;
         for (int index = 0; index < COUNT; index++) {
             int result = is_sum ? index * (ranks - 1) - round - 2 : is_signed ? index : -round - 2;
             CHECK(into[index] == (me == root && index < count ? result : UNTOUCHED));

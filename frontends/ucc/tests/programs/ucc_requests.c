@@ -1,6 +1,9 @@
 /* The lives of requests and teams. */
 #include <pthread.h>
 
+#include <pthread.h>
+#include <unistd.h>
+
 #include "ucc_job.h"
 
 static void persistent(void) {
@@ -176,5 +179,76 @@ static void events(void) {
     destroy_team(team);
 }
 
-SCENARIOS(SCENARIO(events), SCENARIO(persistent), SCENARIO(unordered_with_callbacks), SCENARIO(teams),
-          SCENARIO(active_set), SCENARIO(attributes))
+/* The progress thread ends the call, and leaves its request in progress until we drive the context. */
+static void destroy_after_background_end(void) {
+    ucc_team_h team = open_world();
+    int sum = 1;
+    usleep(me * 100000);
+    ucc_coll_req_h request = post(allreduce(&sum, &sum, 1, UCC_DT_INT32), team);
+    while (*(volatile int *)&sum != ranks)
+        usleep(1000);
+    while (ucc_team_destroy(team) == UCC_INPROGRESS)
+        continue;
+    CHECK(ucc_collective_test(request) == UCC_OK);
+    OK(ucc_collective_finalize(request));
+}
+
+static _Atomic bool is_posted, is_finishing, has_finished;
+
+static void *start_unpack(void *user, void *buffer, size_t count) { return (void)user, (void)count, buffer; }
+static size_t packed_size(void *state) { return (void)state, sizeof(int); }
+
+static ucc_status_t unpack(void *state, size_t offset, const void *from, size_t length) {
+    memcpy((char *)state + offset, from, length);
+    return UCC_OK;
+}
+
+static void finish_slowly(void *state) {
+    (void)state;
+    if (!is_posted)
+        return;
+    is_finishing = true;
+    usleep(100000);
+    has_finished = true;
+}
+
+static void *progress_until_finished(void *unused) {
+    while (!has_finished)
+        ucc_context_progress(context);
+    return unused;
+}
+
+static void finalize_during_completion(void) {
+    open_context(NULL, UCC_THREAD_MULTIPLE, "ESTIMATED_NUM_EPS", MPI_COMM_WORLD);
+    ucc_team_h team = make_team(team_over(MPI_COMM_WORLD));
+    int value = me;
+    ucc_coll_args_t args = {.coll_type = UCC_COLL_TYPE_BCAST, .root = 1};
+    args.src.info = array_of(&value, 1, UCC_DT_INT32);
+    if (me == 1) {
+        MPI_Barrier(MPI_COMM_WORLD);
+        OK(finish(post(args, team)));
+    } else {
+        ucc_generic_dt_ops_t ops = {.start_pack = (void *)start_unpack,
+                                    .start_unpack = start_unpack,
+                                    .packed_size = packed_size,
+                                    .pack = (void *)abort,
+                                    .unpack = unpack,
+                                    .finish = finish_slowly};
+        OK(ucc_dt_create_generic(&ops, NULL, &args.src.info.datatype));
+        ucc_coll_req_h request = post(args, team);
+        is_posted = true;
+        MPI_Barrier(MPI_COMM_WORLD);
+        pthread_t other;
+        pthread_create(&other, NULL, progress_until_finished, NULL);
+        while (!is_finishing)
+            usleep(100);
+        OK(ucc_collective_finalize(request));
+        CHECK(has_finished && value == 1);
+        pthread_join(other, NULL);
+    }
+    destroy_team(team);
+}
+
+SCENARIOS(SCENARIO(events), SCENARIO(destroy_after_background_end), SCENARIO(finalize_during_completion),
+          SCENARIO(persistent), SCENARIO(unordered_with_callbacks), SCENARIO(teams), SCENARIO(active_set),
+          SCENARIO(attributes))

@@ -22,6 +22,7 @@ scenarios! {
     an_active_set_serves_every_collective: "ucc_requests", "active_set", [5];
     attributes_settings_and_memory_maps_answer: "ucc_requests", "attributes", [2];
     an_engine_waits_for_the_event_of_a_triggered_post: "ucc_requests", "events", [2];
+    finalize_waits_for_a_thread_that_completes_the_request: "ucc_requests", "finalize_during_completion", [2];
     predefined_types_and_operations_agree_with_c: "ucc_datatypes", "predefined", [3];
     generic_types_serve_every_collective: "ucc_datatypes", "generic", [1, 2, 3];
     user_reductions_keep_rank_order: "ucc_datatypes", "rank_order", [2, 5];
@@ -41,9 +42,11 @@ scenarios! {
 #[test]
 #[ignore = "needs Open MPI and ucc.h"]
 fn the_progress_thread_leaves_callbacks_to_the_caller() {
-    let mut launcher = mpirun(2);
-    launcher.env("UNISONO_PROGRESS_THREAD", "on");
-    run(launcher, "ucc_requests", "unordered_with_callbacks").assert_ran_its_tally();
+    for scenario in ["unordered_with_callbacks", "destroy_after_background_end"] {
+        let mut launcher = mpirun(2);
+        launcher.env("UNISONO_PROGRESS_THREAD", "on");
+        run(launcher, "ucc_requests", scenario).assert_ran_its_tally();
+    }
 }
 
 #[test]
