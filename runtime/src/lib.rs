@@ -36,6 +36,8 @@ mod log;
 pub mod raw;
 mod selector;
 mod shared;
+#[cfg(test)]
+mod simulation;
 mod stats;
 
 pub use api::*;
