@@ -14,11 +14,9 @@ pub struct Environment {
     packages: &'static [&'static str],
 }
 
-/// Open MPI with the real UCC, mpi4py's needs, and the formatter for C.
-pub const MPI: Environment = Environment {
-    name: "mpi",
-    packages: &["openmpi=5", "ucc=1.8", "ucx", "mpi4py", "pip", "numpy", "clang-format"],
-};
+/// Open MPI with the real UCC, and what mpi4py's tests need.
+pub const MPI: Environment =
+    Environment { name: "mpi", packages: &["openmpi=5", "ucc=1.8", "ucx", "mpi4py", "pip", "numpy"] };
 
 /// The checkers of C and Python. A new version may ask for another format, so each is pinned.
 pub const LINTERS: Environment =

@@ -59,7 +59,7 @@ proptest! {
     #[test]
     fn every_kernel_is_a_left_fold(
         seed: u64,
-        inputs in 1..7usize,
+        inputs in prop_oneof![3 => 1..7usize, 1 => 7..18usize],
         count in prop_oneof![0..6usize, 0..400usize],
         divisor in 1..8u32,
         placement in Placement::any(),
