@@ -88,18 +88,27 @@ pub enum Step<P = TeamRank> {
 }
 
 impl<P> Step<P> {
-    /// Every block that it reads or writes.
-    pub fn blocks(&self) -> impl Iterator<Item = &Block> {
-        let (listed, inputs, single): (&[_], &[_], _) = match self {
-            Self::Send { blocks, .. } | Self::Receive { blocks, .. } => (blocks, &[], [None; 2]),
-            Self::Reduce { inputs, into, .. } => (&[], inputs, [Some(into), None]),
-            Self::Copy { from, into } => (&[], &[], [Some(from), Some(into)]),
+    /// The blocks that it reads.
+    pub fn reads(&self) -> impl Iterator<Item = &Block> {
+        let (listed, inputs): (&[_], &[_]) = match self {
+            Self::Send { blocks, .. } => (blocks, &[]),
+            Self::Receive { .. } => (&[], &[]),
+            Self::Reduce { inputs, .. } => (&[], inputs),
+            Self::Copy { from, .. } => (std::slice::from_ref(from), &[]),
         };
-        let local = inputs.iter().filter_map(|input| match input {
+        listed.iter().chain(inputs.iter().filter_map(|input| match input {
             Input::Local(block) => Some(block),
             Input::Message(_) => None,
-        });
-        listed.iter().chain(local).chain(single.into_iter().flatten())
+        }))
+    }
+
+    /// The blocks that it writes.
+    pub fn writes(&self) -> &[Block] {
+        match self {
+            Self::Send { .. } => &[],
+            Self::Receive { blocks, .. } => blocks,
+            Self::Reduce { into, .. } | Self::Copy { into, .. } => std::slice::from_ref(into),
+        }
     }
 }
 

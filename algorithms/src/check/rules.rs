@@ -80,12 +80,12 @@ struct History {
 
 fn check_accesses(spec: &Spec, rank: u32, schedule: &Schedule) -> Result<(), Flaw> {
     let mut history = PerBlock::new(spec, rank, schedule, |_| History::default());
-    let (mut reads, mut start) = (Vec::new(), 0);
+    let mut start = 0;
     for &end in &schedule.round_ends {
         for at in start..end {
             let step = &schedule.steps[at as usize];
-            let writes = accesses(step, &mut reads);
-            for &block in reads.iter().chain(writes) {
+            let writes = step.writes();
+            for &block in step.reads().chain(writes) {
                 require!(history.has(block), ForbiddenBlock, rank, "step {at} names {block:?}");
                 require!(history.at(block).written <= start, Race, rank, "step {at} uses {block:?}");
             }
@@ -98,7 +98,7 @@ fn check_accesses(spec: &Spec, rank: u32, schedule: &Schedule) -> Result<(), Fla
                 require!(history.at(block).touched <= start, Race, rank, "step {at} writes {block:?}");
                 *history.at(block) = History { touched: at + 1, written: at + 1 };
             }
-            reads.iter().for_each(|&block| history.at(block).touched = at + 1);
+            step.reads().for_each(|&block| history.at(block).touched = at + 1);
         }
         start = end;
     }
@@ -109,29 +109,6 @@ fn check_accesses(spec: &Spec, rank: u32, schedule: &Schedule) -> Result<(), Fla
         }
     }
     Ok(())
-}
-
-/// Returns what a step writes, and leaves what it reads in `reads`.
-fn accesses<'a>(step: &'a Step, reads: &mut Vec<Block>) -> &'a [Block] {
-    reads.clear();
-    match step {
-        Step::Send { blocks, .. } => {
-            reads.extend_from_slice(blocks);
-            &[]
-        }
-        Step::Receive { blocks, .. } => blocks,
-        Step::Reduce { inputs, into, .. } => {
-            reads.extend(inputs.iter().filter_map(|input| match *input {
-                Input::Local(block) => Some(block),
-                Input::Message(_) => None,
-            }));
-            std::slice::from_ref(into)
-        }
-        Step::Copy { from, into } => {
-            reads.push(*from);
-            std::slice::from_ref(into)
-        }
-    }
 }
 
 fn lone_callers_block(blocks: &[Block]) -> Option<Block> {

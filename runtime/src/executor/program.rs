@@ -32,13 +32,10 @@ impl Program {
         let is_flat = schedule.pieces == 1 && schedule.scratch.is_empty() && steps.iter().all(is_short);
 
         let mut uses = HashMap::<&Block, u32>::new();
-        steps.iter().flat_map(Step::blocks).for_each(|block| *uses.entry(block).or_default() += 1);
+        let used = steps.iter().flat_map(|step| step.reads().chain(step.writes()));
+        used.for_each(|block| *uses.entry(block).or_default() += 1);
         let is_lone = |block: &Block, buffer: Buffer| block.buffer == buffer && uses[block] == 1;
-        let delivers = |step: &Step<_>| match step {
-            Step::Send { .. } => false,
-            Step::Receive { blocks, .. } => matches!(&**blocks, [into] if is_lone(into, Buffer::Destination)),
-            Step::Reduce { into, .. } | Step::Copy { into, .. } => is_lone(into, Buffer::Destination),
-        };
+        let delivers = |step: &Step<_>| matches!(step.writes(), [into] if is_lone(into, Buffer::Destination));
         let filler = steps.iter().position(|step| {
             delivers(step) && matches!(step, Step::Copy { from, .. } if is_lone(from, Buffer::Source))
         });
