@@ -1,5 +1,6 @@
 //! The `UNISONO_*` settings. One table parses them and documents them.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use crate::{Error, Kind, Result, text};
@@ -31,6 +32,17 @@ pub enum SingleCopy {
     Off,
 }
 
+/// Which contexts use a registration again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Caching {
+    /// All those of the process that have this setting.
+    Shared,
+    /// Only the one that made it.
+    Separate,
+    /// None, unless the buffer was registered ahead.
+    Off,
+}
+
 /// Everything that a user can set. [`TABLE`] describes the fields.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -47,6 +59,19 @@ pub struct Settings {
     pub progress_thread: bool,
     pub single_copy: SingleCopy,
     pub single_copy_min: Option<u64>,
+    pub node: Option<String>,
+    pub interface: Option<String>,
+    pub tcp_ports: Option<RangeInclusive<u16>>,
+    pub devices: Option<Vec<String>>,
+    pub rails: u8,
+    pub gid_index: Option<u8>,
+    pub mtu: Option<u64>,
+    pub pkey: Option<u16>,
+    pub service_level: u8,
+    pub traffic_class: u8,
+    pub rc_peers: u32,
+    pub rendezvous_min: u64,
+    pub caching: Caching,
 }
 
 /// One row of [`TABLE`].
@@ -80,7 +105,8 @@ macro_rules! table {
 
 table! {
     "UNISONO_TRANSPORTS" => transports, "all", |value| unless("all", value, list),
-        "The transports that may be used, with commas between them. There is one: `shm`.";
+        "The transports that may be used, with commas between them: `shm`, `rc`, `ud` and `tcp`. \
+         Without `shm`, the ranks of one node use the network.";
     "UNISONO_ROUTE" => routes, "auto", routes,
         "Forces a route on every collective (`direct`) or on some (`allreduce=ring,broadcast=knomial:4`). \
          A call that it cannot serve is an error. `unisono explain` lists the routes.";
@@ -101,7 +127,37 @@ table! {
          Where the system refuses it, the ring is used.";
     "UNISONO_SINGLE_COPY_MIN" => single_copy_min, "auto", |value| unless("auto", value, text::bytes),
         "The smallest block that skips the ring, such as `256k`. The default depends on the processor.";
+    "UNISONO_NODE" => node, "auto", |value| unless("auto", value, word),
+        "A name for this rank's node. Ranks with different names use the network, even on one machine.";
+    "UNISONO_INTERFACE" => interface, "auto", |value| unless("auto", value, word),
+        "The interface for TCP, by name (`ib0`) or by subnet (`10.1.0.0/16`).";
+    "UNISONO_TCP_PORTS" => tcp_ports, "any", |value| unless("any", value, ports),
+        "The ports on which ranks may listen, such as `40000-40999`, for the sake of a firewall.";
+    "UNISONO_DEVICES" => devices, "auto", |value| unless("auto", value, list),
+        "The RDMA devices or ports that may be used, best first, such as `mlx5_0,mlx5_2:1`.";
+    "UNISONO_RAILS" => rails, "2", |value| text::integer(value, 1..=MAX_RAILS as u8),
+        "The most ports that one rank uses, from 1 to 4.";
+    "UNISONO_GID_INDEX" => gid_index, "auto", |value| unless("auto", value, any_byte),
+        "The GID that RDMA packets come from. On InfiniBand, setting it turns LID addressing into GID addressing.";
+    "UNISONO_MTU" => mtu, "auto", |value| unless("auto", value, mtu),
+        "The largest RDMA packet: `256`, `512`, `1k`, `2k` or `4k`. The default is the least of the job's ports.";
+    "UNISONO_PKEY" => pkey, "auto", |value| unless("auto", value, |key| text::integer(key, 1..=u16::MAX)),
+        "The InfiniBand partition, such as `0x8001`.";
+    "UNISONO_SERVICE_LEVEL" => service_level, "0", |value| text::integer(value, 0..=15),
+        "The service level of RDMA packets, from 0 to 15.";
+    "UNISONO_TRAFFIC_CLASS" => traffic_class, "0", any_byte,
+        "The traffic class of RoCE and routed InfiniBand packets, from 0 to 255. It is four times the DSCP.";
+    "UNISONO_RC_PEERS" => rc_peers, "32", |value| text::integer(value, 0..=1024),
+        "The most peers to which a rank keeps RC connections, if UD or TCP may serve the rest.";
+    "UNISONO_RENDEZVOUS_MIN" => rendezvous_min, "128k", text::bytes,
+        "The smallest block that a peer reads from the sender's buffer by RDMA.";
+    "UNISONO_REGISTRATION_CACHE" => caching, "shared", caching,
+        "Whether registrations are kept for all contexts of the process (`shared`), for each (`separate`), \
+         or not at all (`off`).";
 }
+
+/// The most ports that one rank uses.
+pub const MAX_RAILS: usize = 4;
 
 /// How `unisono run` tells a rank about its job. It is not for users to set.
 pub const JOB_VARIABLE: &str = "UNISONO_JOB";
@@ -156,6 +212,31 @@ fn list(value: &str) -> Result<Vec<String>> {
     let items = value.split(',').map(str::trim).filter(|item| !item.is_empty());
     let items: Vec<_> = items.map(str::to_ascii_lowercase).collect();
     if items.is_empty() { Err(Error::invalid(format_args!("{value:?} names nothing"))) } else { Ok(items) }
+}
+
+fn word(value: &str) -> Result<String> {
+    Ok(value.trim().to_ascii_lowercase())
+}
+
+fn any_byte(value: &str) -> Result<u8> {
+    text::integer(value, 0..=u8::MAX)
+}
+
+fn ports(value: &str) -> Result<RangeInclusive<u16>> {
+    let (first, last) = value.split_once(['-', ':']).unwrap_or((value, value));
+    let first = text::integer(first, 1..=u16::MAX)?;
+    Ok(first..=text::integer(last, first..=u16::MAX)?)
+}
+
+fn mtu(value: &str) -> Result<u64> {
+    let bytes =
+        Some(text::bytes(value)?).filter(|bytes| bytes.is_power_of_two() && (256..=4096).contains(bytes));
+    bytes.ok_or_else(|| Error::invalid(format_args!("{value:?} is not 256, 512, 1k, 2k or 4k")))
+}
+
+fn caching(value: &str) -> Result<Caching> {
+    use Caching::*;
+    text::choose("scope", value, [("shared", Shared), ("separate", Separate), ("off", Off)])
 }
 
 fn routes(value: &str) -> Result<Vec<(Option<Kind>, String)>> {

@@ -1,6 +1,7 @@
 //! Reads values as people type them, for settings and command lines alike.
 
 use std::fmt::Display;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use crate::{Error, Result};
@@ -41,6 +42,24 @@ pub fn bytes(text: &str) -> Result<u64> {
         return Err(refuse(&"a fraction needs a unit larger than a byte"));
     }
     parse_size::Config::new().with_binary().parse_size(text.trim()).map_err(|cause| refuse(&cause))
+}
+
+/// A whole number within a range, in decimal or, after `0x`, in hexadecimal.
+pub fn integer<T: TryFrom<u64> + PartialOrd + Display>(text: &str, range: RangeInclusive<T>) -> Result<T> {
+    let typed = text.trim().to_ascii_lowercase();
+    let number =
+        typed.strip_prefix("0x").map_or_else(|| typed.parse(), |digits| u64::from_str_radix(digits, 16));
+    number
+        .ok()
+        .and_then(|number| T::try_from(number).ok())
+        .filter(|number| range.contains(number))
+        .ok_or_else(|| {
+            Error::invalid(format_args!(
+                "{text:?} is not a whole number from {} to {}",
+                range.start(),
+                range.end()
+            ))
+        })
 }
 
 /// A size in the largest binary unit that shows it exactly.

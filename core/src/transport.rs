@@ -107,6 +107,18 @@ pub trait Transport {
     /// What it can do.
     fn capabilities(&self) -> &Capabilities;
 
+    /// What it can do between nodes, if the job has several. All ranks of the job see the same values, and
+    /// the crowding is that of the most crowded node.
+    fn across_nodes(&self) -> Option<&Capabilities> {
+        None
+    }
+
+    /// Each rank's node, as the lowest rank on it. Ranks of one node are joined by
+    /// [`Transport::capabilities`], and others by [`Transport::across_nodes`].
+    fn node_of(&self, _rank: ContextRank) -> ContextRank {
+        ContextRank(0)
+    }
+
     /// Whether it connects this rank to that one. Other methods take only peers that it reaches.
     fn reaches(&self, peer: ContextRank) -> bool;
 

@@ -1,155 +1,103 @@
-//! What every message says about itself.
+//! What a network back end implements.
+//!
+//! A wire only moves frames. Their order across wires, flow control, loans and the choice of wire are the
+//! business of the one layer above, so that each is written once.
 
-use std::fmt;
+use std::os::fd::RawFd;
+use std::time::Duration;
 
-use crate::{Kind, Op, Scalar};
+use crate::{Capabilities, ContextRank, Error, Traffic};
 
-/// A stream of calls that all members number alike: a team's, or those of one of its tags.
-///
-/// It has 64 bits, and is a digest of the parent's channel or the caller's id, the members, a 64-bit
-/// generation and a 16-bit recovery epoch.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[repr(transparent)]
-pub struct Channel(pub u64);
+/// What the layer above says of a frame. A wire does not look into it.
+pub type Head = [u64; 5];
 
-impl Channel {
-    /// The channel that follows from this one and one more fact. It is the same in every build.
-    #[must_use]
-    pub const fn derive(self, fact: u64) -> Self {
-        Self(mix(mix(self.0) ^ fact))
+/// A wire's receive buffer that a [`Sink`] has kept. Only the wire knows what the number means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lease(pub u32);
+
+/// Why a wire can no longer reach a peer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Loss {
+    /// The peer's end was open, and its process has closed it or ended.
+    Closed,
+    /// Anything else. The error gives the remedy.
+    Unreachable(Error),
+}
+
+/// Takes what a wire receives. The wire has checked that the sender belongs to the job, and that the
+/// payload is no longer than [`Capabilities::fragment_bytes`].
+pub trait Sink {
+    /// Takes a frame that has come whole. If there is a lease, it may return true to keep the payload
+    /// where it lies until [`Wire::give_back`].
+    fn deliver(&mut self, from: ContextRank, head: &Head, payload: &[u8], lease: Option<Lease>) -> bool;
+
+    /// Where the `len` bytes of a frame that comes in parts belong. The place may change between polls,
+    /// so the wire asks again for each part, and writes only that part. One frame of a peer's is open at a time.
+    fn place(&mut self, from: ContextRank, head: &Head, len: usize) -> *mut u8;
+
+    /// All parts of the peer's open frame are in place.
+    fn complete(&mut self, from: ContextRank);
+
+    /// Nothing more will come from the peer on this wire, or reach it.
+    fn lose(&mut self, peer: ContextRank, loss: Loss);
+}
+
+/// What a thread with nothing to do can sleep on.
+#[derive(Debug, Default)]
+pub struct Alarm {
+    /// One of them becomes readable when there is work. They are open as long as the wire is.
+    pub descriptors: Vec<RawFd>,
+    /// There is work after this time, even if none of them does.
+    pub timeout: Option<Duration>,
+}
+
+impl Alarm {
+    /// Makes it ring no later than that.
+    pub fn within(&mut self, time: Duration) {
+        self.timeout = Some(self.timeout.map_or(time, |sooner| sooner.min(time)));
     }
 }
 
-/// One step of SplitMix64: a bijection in which every bit affects every other.
-const fn mix(word: u64) -> u64 {
-    let word = word.wrapping_add(0x9e37_79b9_7f4a_7c15);
-    let word = (word ^ (word >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let word = (word ^ (word >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    word ^ (word >> 31)
-}
+/// Carries frames between ranks, each exactly once, in any order. No method waits for a peer, and a peer
+/// costs a few bytes and no system call until the first frame to or from it.
+pub trait Wire: Send {
+    /// What it can do. [`Capabilities::fragment_bytes`] is the longest payload of a frame.
+    fn capabilities(&self) -> &Capabilities;
 
-/// Which of a call's messages between two ranks this is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[repr(transparent)]
-pub struct Part(u32);
+    /// Takes the whole frame, or returns false if it has no room or is still connecting. The payload may be
+    /// reused at once. One peer that never answers does not take all the room.
+    ///
+    /// # Safety
+    /// The payload is readable, unless it is empty.
+    unsafe fn send(&mut self, to: ContextRank, head: &Head, payload: *const [u8]) -> bool;
 
-impl Part {
-    const CREDIT: u32 = 1 << 31;
-    /// Credits keep far fewer fragments than this in flight, so the number may wrap.
-    const FRAGMENTS: usize = 1 << 14;
+    /// Whether part of a frame that it took has yet to be handed to the kernel or the device, and so
+    /// waits for a poll.
+    fn holds_back(&self, to: ContextRank) -> bool;
 
-    /// Tells the members that the team has failed, and why.
-    pub const FAILURE: Self = Self(1 << 30);
+    /// Receives what has come from anyone, sends what was held back, and runs its timers.
+    fn poll(&mut self, sink: &mut dyn Sink);
 
-    /// One fragment of the `lane`th message.
-    #[inline]
-    pub const fn data(lane: u16, fragment: usize) -> Self {
-        Self(((fragment % Self::FRAGMENTS) as u32) << 16 | lane as u32)
+    /// The cheapest poll that finds this peer's next frame. The caller still polls in full now and then.
+    fn poll_peer(&mut self, _from: ContextRank, sink: &mut dyn Sink) {
+        self.poll(sink);
     }
 
-    /// The receiver's leave to send that fragment, and some after it.
-    pub const fn credit(lane: u16, fragment: usize) -> Self {
-        Self(Self::data(lane, fragment).0 | Self::CREDIT)
-    }
-}
+    /// Frees a buffer that the sink kept.
+    fn give_back(&mut self, _lease: Lease) {}
 
-/// What a message is matched by.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[repr(C)]
-pub struct Key {
-    /// The team and tag.
-    pub channel: Channel,
-    /// How many calls the channel had before this one. It wraps.
-    pub sequence: u32,
-    /// Which message of the call.
-    pub part: Part,
-}
+    /// Whether all that it took for the peer has reached the peer's node, so that this process may end.
+    fn is_settled(&mut self, to: ContextRank) -> bool;
 
-/// What all members of one call must agree on: kind, root, route, and a reduction's type and operation.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(transparent)]
-pub struct Signature(pub u64);
+    /// Frees all that it holds for a peer, sent or not.
+    fn forget(&mut self, peer: ContextRank);
 
-impl Signature {
-    const ABSENT: u8 = u8::MAX;
+    /// Says what to sleep on. The caller polls once more before it sleeps.
+    fn arm(&mut self, alarm: &mut Alarm);
 
-    /// `reduction` is absent for a user's operation, and for collectives that take none.
-    #[inline]
-    pub const fn new(kind: Kind, root: u16, reduction: Option<(Scalar, Op)>) -> Self {
-        let (scalar, op) = match reduction {
-            Some((scalar, op)) => (scalar as u8, op as u8),
-            None => (Self::ABSENT, Self::ABSENT),
-        };
-        Self(kind as u64 | (scalar as u64) << 8 | (op as u64) << 16 | (root as u64) << 24)
-    }
+    /// Quiets the descriptors of [`Wire::arm`] after a sleep.
+    fn disarm(&mut self) {}
 
-    /// Adds a number that stands for the route.
-    #[inline]
-    #[must_use]
-    pub const fn on_route(self, route: u16) -> Self {
-        Self(self.0 | (route as u64) << 40)
-    }
-
-    /// The collective, unless the signature is malformed.
-    pub fn kind(self) -> Option<Kind> {
-        Kind::from_repr(self.0 as u8)
-    }
-
-    /// The number that stands for the route.
-    pub const fn route(self) -> u16 {
-        (self.0 >> 40) as u16
-    }
-
-    /// The type and operation of a predefined reduction.
-    #[inline]
-    pub fn reduction(self) -> Option<(Scalar, Op)> {
-        Scalar::from_repr((self.0 >> 8) as u8).zip(Op::from_repr((self.0 >> 16) as u8))
-    }
-}
-
-/// The head of every message.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(C)]
-pub struct Envelope {
-    /// What the message is matched by.
-    pub key: Key,
-    /// The sender's call.
-    pub signature: Signature,
-    /// The size of the call as the sender knows it: bytes in one rank's block, or, where counts are
-    /// uneven, in all fragments of this message.
-    pub bytes: u64,
-}
-
-impl Envelope {
-    /// The envelope as four words.
-    #[inline]
-    pub fn to_words(self) -> [u64; 4] {
-        let Key { channel, sequence, part } = self.key;
-        [channel.0, u64::from(sequence) | u64::from(part.0) << 32, self.signature.0, self.bytes]
-    }
-
-    /// The reverse of [`Envelope::to_words`].
-    #[inline]
-    pub fn from_words([channel, place, signature, bytes]: [u64; 4]) -> Self {
-        let key = Key { channel: Channel(channel), sequence: place as u32, part: Part((place >> 32) as u32) };
-        Self { key, signature: Signature(signature), bytes }
-    }
-}
-
-/// Describes the call that sent the message.
-impl fmt::Display for Envelope {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some(kind) = self.signature.kind() else { return f.write_str("an unknown call") };
-        write!(f, "{kind}")?;
-        match self.signature.reduction() {
-            Some((scalar, op)) => write!(f, " ({op}) of {} x {scalar}", self.bytes / scalar.size() as u64)?,
-            None if kind.reduces() => write!(f, " (user operation) of {} bytes", self.bytes)?,
-            None if kind.moves_data() => write!(f, " of {} bytes", self.bytes)?,
-            None => {}
-        }
-        match kind.is_rooted() {
-            true => write!(f, " with root {}", (self.signature.0 >> 24) as u16),
-            false => Ok(()),
-        }
-    }
+    /// What this rank has sent so far.
+    fn traffic(&self) -> Vec<Traffic>;
 }

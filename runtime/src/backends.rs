@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use unisono_core::{Bootstrap, Kind, Result, Settings, text};
-pub use unisono_shm::Finding;
+use unisono_core::{Bootstrap, Finding, Kind, Result, Settings, text};
 use unisono_shm::{Heap, Shm};
 
 use crate::selector::{self, Explanation};

@@ -41,13 +41,13 @@ mod simulation;
 mod stats;
 
 pub use api::*;
-pub use backends::{Finding, Question, explain, probe};
+pub use backends::{Question, explain, probe};
 pub use event::Event;
 pub use log::log;
 pub use selector::Explanation;
 pub use stats::{RouteStats, Stats};
 pub use unisono_core::{
-    Bootstrap, Complex, ContextRank, Element, Envelope, Error, ErrorKind, Kind, Layout, Located, LongDouble,
-    NativeTask, Offer, Op, Provider, Query, RankMap, Result, Scalar, Segment, Settings, TeamRank, Traffic,
-    bf16, f16, settings, text,
+    Bootstrap, Complex, ContextRank, Element, Envelope, Error, ErrorKind, Finding, Kind, Layout, Located,
+    LongDouble, NativeTask, Offer, Op, Provider, Query, RankMap, Result, Scalar, Segment, Settings, TeamRank,
+    Traffic, bf16, f16, settings, text,
 };

@@ -27,5 +27,5 @@ mod transport;
 mod xpmem;
 
 pub use heap::{Heap, SharedMemory};
-pub use probe::{Finding, probe};
+pub use probe::probe;
 pub use transport::{NAME, Shm, capabilities};

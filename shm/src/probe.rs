@@ -3,21 +3,12 @@
 use std::process::{Command, Stdio};
 
 use unisono_core::text::show_bytes;
-use unisono_core::{Error, Result, Settings};
+use unisono_core::{Error, Finding, Result, Settings};
 
 use crate::layout::{INLINE_BYTES, Layout};
 use crate::lender::Mechanism;
 use crate::node::{self, Node};
 use crate::{cma, xpmem};
-
-/// Whether one mechanism works here.
-#[derive(Clone, Debug)]
-pub struct Finding {
-    /// Its name, as the statistics show it.
-    pub mechanism: &'static str,
-    /// What it is used for, or why it cannot be used.
-    pub outcome: Result<String>,
-}
 
 /// Tries each mechanism, and says at which sizes these settings would use it.
 pub fn probe(settings: &Settings) -> Vec<Finding> {

@@ -1,10 +1,10 @@
 //! The vocabulary, against plain models of it.
 
+mod envelopes;
 mod layouts;
 mod ranks;
 mod settings;
 mod text;
-mod wire;
 
 use proptest::test_runner::{Config, RngSeed};
 

@@ -10,7 +10,7 @@ use unisono_core::{Kind, Result, Settings};
 use crate::{assert_refused, seeded};
 
 /// A value other than the default for each setting.
-const EXAMPLES: [(&str, &str); 10] = [
+const EXAMPLES: [(&str, &str); 23] = [
     ("UNISONO_TRANSPORTS", "shm,tcp"),
     ("UNISONO_ROUTE", "allreduce=ring,broadcast=knomial:4"),
     ("UNISONO_TIMEOUT", "500ms"),
@@ -21,6 +21,19 @@ const EXAMPLES: [(&str, &str); 10] = [
     ("UNISONO_PROGRESS_THREAD", "on"),
     ("UNISONO_SINGLE_COPY", "cma"),
     ("UNISONO_SINGLE_COPY_MIN", "4k"),
+    ("UNISONO_NODE", "left"),
+    ("UNISONO_INTERFACE", "ib0"),
+    ("UNISONO_TCP_PORTS", "40000-40999"),
+    ("UNISONO_DEVICES", "mlx5_0,mlx5_2:1"),
+    ("UNISONO_RAILS", "4"),
+    ("UNISONO_GID_INDEX", "3"),
+    ("UNISONO_MTU", "2k"),
+    ("UNISONO_PKEY", "0x800a"),
+    ("UNISONO_SERVICE_LEVEL", "5"),
+    ("UNISONO_TRAFFIC_CLASS", "106"),
+    ("UNISONO_RC_PEERS", "0"),
+    ("UNISONO_RENDEZVOUS_MIN", "1m"),
+    ("UNISONO_REGISTRATION_CACHE", "separate"),
 ];
 
 fn parse(variables: &[(&str, &str)]) -> Result<(Settings, Vec<String>)> {
@@ -41,6 +54,10 @@ fn each_variable_sets_its_field() {
     assert_eq!(settings.timeout, Some(Duration::from_millis(500)));
     assert_eq!((settings.log, settings.stall_warning), (LogLevel::Info, Duration::from_secs(120)));
     assert_eq!((settings.single_copy, settings.single_copy_min), (SingleCopy::Cma, Some(4096)));
+    assert_eq!(
+        (&settings.tcp_ports, settings.mtu, settings.pkey),
+        (&Some(40000..=40999), Some(2048), Some(0x800a))
+    );
     let switches = |set: Settings| [set.reproducible, set.stats, set.progress_thread];
     assert_eq!(switches(with("UNISONO_REPRODUCIBLE", "1")), [true, false, false]);
     assert_eq!(switches(with("UNISONO_STATS", "1")), [false, true, false]);

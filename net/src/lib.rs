@@ -1,0 +1,1 @@
+//! Unisono's transport between nodes, over any wires.

@@ -1,0 +1,1 @@
+//! Unisono's TCP back end.
