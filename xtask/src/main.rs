@@ -1,6 +1,8 @@
 //! Tests and installs Unisono: `cargo xtask test` and `cargo xtask install`.
 
 mod conda;
+#[allow(dead_code)]
+mod debian;
 mod install;
 mod summary;
 mod tiers;

@@ -20,11 +20,16 @@ impl fmt::Display for Missing {
 
 impl std::error::Error for Missing {}
 
+/// The error that skips a tier. `reason` says what is missing and how to get it.
+pub fn skip(reason: String) -> anyhow::Error {
+    Missing(reason).into()
+}
+
 /// Skips the tier unless a command works. `remedy` says how to get it.
 pub fn require(shell: &Shell, command: &str, remedy: &str) -> Result<()> {
     let mut words = command.split(' ');
     let answer = shell.cmd(words.next().unwrap_or_default()).args(words).arg("--version").quiet().output();
-    answer.map(drop).map_err(|_| Missing(format!("{command} is missing; {remedy}")).into())
+    answer.map(drop).map_err(|_| skip(format!("{command} is missing; {remedy}")))
 }
 
 /// Runs every tier, even after one has failed.
