@@ -1,6 +1,7 @@
 //! Collectives for the ranks of a parallel job.
 //!
-//! Start a program with `unisono run -n 4 -- PROGRAM`. Without a launcher it is a job of one rank.
+//! Start a program with `unisono run -n 4 -- PROGRAM`, mpirun, srun or torchrun. Without a launcher it is a
+//! job of one rank.
 //!
 //! ```
 //! use unisono::{Context, Op};
@@ -31,7 +32,6 @@ mod directory;
 mod engine;
 mod event;
 mod executor;
-pub mod launch;
 mod log;
 pub mod raw;
 mod selector;
@@ -51,3 +51,4 @@ pub use unisono_core::{
     LongDouble, NativeTask, Offer, Op, Provider, Query, RankMap, Result, Scalar, Segment, Settings, TeamRank,
     Traffic, bf16, f16, settings, text,
 };
+pub use unisono_launch as launch;

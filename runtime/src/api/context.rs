@@ -14,10 +14,9 @@ use unisono_shm::Heap;
 use super::{SharedBuffer, Team};
 use crate::directory::Directory;
 use crate::engine::Engine;
-use crate::launch::LocalBootstrap;
 use crate::log::{self, log};
 use crate::shared::{Hook, Shared};
-use crate::{Stats, backends, selector};
+use crate::{Stats, backends, launch, selector};
 
 /// Which threads may use a context: [`Single`] or [`Multi`].
 pub trait Threading: sealed::Sealed + 'static {}
@@ -59,7 +58,7 @@ pub struct Context<M: Threading = Single> {
 }
 
 impl Context {
-    /// Joins the job that `unisono run` started, or makes a job of one rank, with the environment's settings.
+    /// Joins the launcher's job, or makes a job of one rank, with the environment's settings.
     pub fn new() -> Result<Self> {
         Self::builder().build()
     }
@@ -129,7 +128,7 @@ impl<'a> Builder<'a> {
         Self { settings: Some(settings), ..self }
     }
 
-    /// Finds the other ranks through the caller's allgather, and not through `unisono run`.
+    /// Finds the other ranks through the caller's allgather, and not through the launcher.
     #[must_use]
     pub fn bootstrap(self, bootstrap: &'a mut dyn Bootstrap) -> Self {
         Self { bootstrap: Some(bootstrap), ..self }
@@ -168,10 +167,10 @@ impl<'a> Builder<'a> {
 
     fn connect<M: Threading>(self, is_shared: bool) -> Result<Context<M>> {
         let Self { settings, bootstrap, providers, hook } = self;
-        let mut local = None;
+        let mut joined = None;
         let bootstrap = match bootstrap {
             Some(bootstrap) => bootstrap,
-            None => local.insert(LocalBootstrap::from_environment()?),
+            None => joined.insert(launch::join()?).as_mut(),
         };
         if bootstrap.rank().0 >= bootstrap.size() {
             return Err(Error::invalid(format_args!(
