@@ -41,10 +41,10 @@ mod simulation;
 mod stats;
 
 pub use api::*;
-pub use backends::{Question, explain, probe};
+pub use backends::probe;
 pub use event::Event;
 pub use log::log;
-pub use selector::Explanation;
+pub use selector::{Explanation, Question, explain};
 pub use stats::{RouteStats, Stats};
 pub use unisono_core::{
     Bootstrap, Complex, ContextRank, Element, Envelope, Error, ErrorKind, Finding, Kind, Layout, Located,

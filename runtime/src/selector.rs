@@ -1,7 +1,7 @@
 //! Chooses a route from facts that every member knows, so that all choose the same.
 
 use unisono_algorithms::Algorithm;
-use unisono_core::{Error, Kind, Link, Offer, Provider, Query, Result, text};
+use unisono_core::{Error, Kind, Link, Offer, Provider, Query, Result, Settings, text};
 
 /// What v-collectives with private counts are taken to send to each rank.
 const GUESSED_BYTES: u64 = 16 << 10;
@@ -61,12 +61,34 @@ pub struct Explanation {
     pub chosen: Result<String>,
 }
 
-pub fn explain(providers: &[Box<dyn Provider>], query: Query, forced: Option<&str>) -> Explanation {
-    let offers =
-        offers(providers, &query).into_iter().map(|(route, cost)| Offer { route: route.name(), cost });
+/// A call to be [explained](explain).
+#[derive(Clone, Copy, Debug)]
+pub struct Question {
+    /// Which collective.
+    pub kind: Kind,
+    /// Members of the team, all on one node.
+    pub ranks: u32,
+    /// The cores that they share.
+    pub cores: u32,
+    /// Bytes in one rank's block.
+    pub bytes: u64,
+    /// It reduces with an operation that does not commute.
+    pub ordered: bool,
+    /// It reduces 16-bit floats.
+    pub rounds_once: bool,
+}
+
+/// Asks the selector about a call, without starting any rank.
+pub fn explain(settings: &Settings, question: &Question) -> Explanation {
+    let Question { kind, ranks, cores, bytes, ordered, rounds_once } = *question;
+    let link = unisono_shm::capabilities((f64::from(ranks) / f64::from(cores)).max(1.0)).link;
+    let demands = [ordered, rounds_once || settings.reproducible].map(|demand| demand && kind.reduces());
+    let query = query(kind, ranks, size_class(kind, bytes), demands, link);
+    let forced = settings.route_for(kind);
+    let offers = offers(&[], &query).into_iter().map(|(route, cost)| Offer { route: route.name(), cost });
     Explanation {
         offers: offers.collect(),
-        chosen: choose(providers, &query, forced).map(|route| route.name()),
+        chosen: choose(&[], &query, forced).map(|route| route.name()),
         query,
     }
 }
