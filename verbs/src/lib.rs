@@ -1,1 +1,21 @@
 //! Unisono's back end for InfiniBand and RoCE.
+
+mod choice;
+mod completion;
+mod device;
+mod library;
+pub mod locked;
+mod memory;
+mod port;
+mod queue_pair;
+mod receive;
+pub mod sys;
+
+pub use choice::ports;
+pub use completion::CompletionQueue;
+pub use device::Device;
+pub use library::{fork_is_safe, status_text};
+pub use memory::{Buffers, MemoryRegion};
+pub use port::{AddressHandle, LinkLayer, Port, PortAddress};
+pub use queue_pair::{QueuePair, Queues, RemoteHalf};
+pub use receive::{ReceiveQueue, SharedReceiveQueue};
