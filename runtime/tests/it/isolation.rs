@@ -66,8 +66,7 @@ fn a_rank_that_is_refused_cma_is_served_through_the_ring() {
 #[test]
 fn ranks_in_separate_pid_namespaces_use_the_ring_and_notice_a_departure() {
     const UNSHARE: [&str; 4] = ["unshare", "--map-root-user", "--pid", "--kill-child"];
-    let is_rank = unisono::launch::LocalBootstrap::is_launched();
-    if !is_rank
+    if !testkit::is_rank()
         && !Command::new(UNSHARE[0])
             .args(&UNSHARE[1..])
             .arg("true")

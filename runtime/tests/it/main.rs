@@ -12,6 +12,7 @@ mod harness;
 mod isolation;
 mod lost_ranks;
 mod mismatches;
-mod model;
 mod providers;
 mod teams;
+
+use testkit::model;

@@ -15,7 +15,7 @@ pub fn directory() -> Result<String, String> {
 fn build() -> Result<String, String> {
     let directory = format!("{}/xpmem-{}", env!("CARGO_TARGET_TMPDIR"), env::consts::ARCH);
     // A rank's test has built it already.
-    if unisono::launch::LocalBootstrap::is_launched() {
+    if testkit::is_rank() {
         return Ok(directory);
     }
     fs::create_dir_all(&directory).unwrap();

@@ -1,0 +1,16 @@
+//! What Unisono's tests share: jobs of real processes, an oracle, and the one conformance suite.
+
+// Only tests call it, so an item is documented where its name leaves something to say.
+#![allow(missing_docs)]
+
+mod checks;
+mod job;
+pub mod model;
+pub mod signals;
+mod suite;
+mod supervisor;
+
+pub use checks::*;
+pub use job::{Job, clear_settings, directory, is_rank, rank, skip};
+pub use suite::{Suite, around};
+pub use supervisor::Output;

@@ -1,0 +1,158 @@
+//! The conformance suite: random calls in every mode, on any route and transport, against the serial oracle.
+
+use std::cell::Cell;
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::task::Poll;
+
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+use unisono::raw::Task;
+use unisono::{Collective, Context, Kind, Op, Result, Team};
+use unisono_algorithms::Algorithm;
+
+use crate::model::{Arithmetic, Case, Memory, Participant, arithmetics, cases, draw, routes};
+use crate::{calls, messages};
+
+/// How often a call that can be restarted is.
+const STARTS: u64 = 3;
+
+#[derive(Clone, Copy, Debug)]
+enum Mode {
+    Blocking,
+    Posted,
+    Persistent,
+    /// As a C front end does it.
+    Prepared,
+}
+
+/// One rank's run through a series of cases, which is the same on all ranks.
+pub struct Suite<'a> {
+    context: &'a Context,
+    world: Team,
+    allocate: Box<dyn Fn(usize) -> Memory + 'a>,
+    runner: TestRunner,
+}
+
+/// Block sizes on both sides of one at which something changes.
+pub fn around(bytes: usize) -> Range<usize> {
+    bytes - 20..bytes + 20
+}
+
+fn runner(seed: u64) -> TestRunner {
+    TestRunner::new(Config { rng_seed: RngSeed::Fixed(seed), ..Config::default() })
+}
+
+impl<'a> Suite<'a> {
+    pub fn new(context: &'a Context) -> Self {
+        let world = context.world();
+        let runner = runner(world.size().into());
+        Self { context, world, allocate: Box::new(|len| Box::new(vec![0; len])), runner }
+    }
+
+    /// Takes its buffers from there, and not from the heap.
+    pub fn allocating(self, allocate: impl Fn(usize) -> Memory + 'a) -> Self {
+        Self { allocate: Box::new(allocate), ..self }
+    }
+
+    /// Draws other cases than a suite with another seed.
+    pub fn seeded(self, seed: u64) -> Self {
+        Self { runner: runner(seed), ..self }
+    }
+
+    pub fn on_every_route(&mut self, repeats: usize, bytes: impl Fn(Kind) -> BoxedStrategy<usize>) {
+        for (kind, route) in routes() {
+            (0..repeats).for_each(|_| self.try_one(kind, route, arithmetics(kind), bytes(kind)));
+        }
+    }
+
+    pub fn try_one(
+        &mut self,
+        kind: Kind,
+        route: Option<Algorithm>,
+        arithmetic: impl Strategy<Value = Arithmetic>,
+        bytes: impl Strategy<Value = usize>,
+    ) {
+        let all = cases(kind, self.world.size() as usize, arithmetic, bytes);
+        let served = std::iter::repeat_with(|| draw(&mut self.runner, &all))
+            .find(|case| route.is_none_or(|route| case.is_served_by(route)));
+        let modes = vec![Mode::Blocking, Mode::Posted, Mode::Persistent, Mode::Prepared];
+        let (case, mode) = (served.unwrap(), draw(&mut self.runner, select(modes)));
+        let route = route.map(|route| route.to_string());
+        self.world.force_route(route.as_deref()).unwrap();
+        let before = calls(self.context, kind, route.as_deref());
+        let _note = NoteOnPanic(&route, mode, &case);
+        let starts = self.run(&case, mode).unwrap();
+        assert_eq!(calls(self.context, kind, route.as_deref()), before + starts);
+    }
+
+    /// Returns how often the call was started.
+    fn run(&self, case: &Case, mode: Mode) -> Result<u64> {
+        let mut mine = Participant::new(case, self.world.rank() as usize, &self.allocate);
+        match mode {
+            Mode::Blocking => self.world.run(collective(&mut mine))?,
+            Mode::Posted => {
+                self.context.scope(|scope| scope.post(&self.world, collective(&mut mine)).map(drop))?
+            }
+            Mode::Persistent => {
+                let mut persistent = self.world.persistent(mine, |mine| Ok(collective(mine)));
+                for _ in 0..STARTS {
+                    persistent.wait()?.refill();
+                    persistent.start()?;
+                    persistent.wait()?.check();
+                }
+                return Ok(STARTS);
+            }
+            Mode::Prepared => return self.restart_one_task(&mine).map(|()| STARTS),
+        }
+        mine.check();
+        Ok(1)
+    }
+
+    fn restart_one_task(&self, mine: &Participant) -> Result<()> {
+        thread_local!(static OUTCOME: Cell<Option<Result<()>>> = const { Cell::new(None) });
+        let call = mine.call();
+        let mut place = MaybeUninit::uninit();
+        // SAFETY: the call and its buffers outlive the task, which is written if this succeeds.
+        let mut task = unsafe { self.world.prepare(&call, &mut place).map(|()| place.assume_init()) }?;
+        let note = |_: NonNull<Task>, outcome| OUTCOME.set(Some(outcome));
+        for _ in 0..STARTS {
+            mine.refill();
+            // SAFETY: the task is left alone until its callback has been called.
+            let mut state = unsafe { self.world.start(NonNull::from(&mut task), true, note) };
+            while state.is_pending() {
+                self.context.progress();
+                std::thread::yield_now();
+                state = OUTCOME.take().map_or(Poll::Pending, Poll::Ready);
+            }
+            _ = state?;
+            mine.check();
+        }
+        Ok(())
+    }
+
+    /// Fails unless some rank has sent by each of these.
+    pub fn assert_used(&self, mechanisms: &[&str]) {
+        self.world.force_route(None).unwrap();
+        let mut sent: Vec<_> = mechanisms.iter().map(|name| messages(self.context, name)).collect();
+        sent.chunks_mut(1).for_each(|count| self.world.allreduce_in_place(count, Op::Sum).unwrap());
+        assert!(self.world.size() == 1 || !sent.contains(&0), "{mechanisms:?} sent {sent:?}");
+    }
+}
+
+fn collective(mine: &mut Participant) -> Collective<'_> {
+    // SAFETY: the participant owns the buffers that its call describes, and stays borrowed.
+    unsafe { Collective::from_call(mine.call()) }
+}
+
+struct NoteOnPanic<'a>(&'a Option<String>, Mode, &'a Case);
+
+impl Drop for NoteOnPanic<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("on route {:?}, {:?}: {:?}", self.0, self.1, self.2);
+        }
+    }
+}
