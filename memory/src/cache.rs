@@ -1,113 +1,184 @@
-use std::collections::BTreeMap;
-use std::ops::Range;
+//! What is kept, merged and evicted.
+
+use std::ops::{Deref, Range};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use unisono_core::{ContextRank, Result};
+use unisono_core::Result;
+use unisono_core::settings::Caching;
 
-/// Memory that a back end has made reachable. Dropping it undoes that.
-pub trait Registration: Send + Sync {
-    /// Where the first byte of the registered range appears in this process.
-    fn address(&self) -> *const u8;
+use crate::budget::{self, Account, Charge};
+use crate::entries::Shelf;
+use crate::space::len;
+use crate::{CacheStats, Pinned, Registration, Space, process};
 
-    /// False once it has stopped showing the owner's pages. The cache then registers the range again.
-    fn is_intact(&self) -> bool {
-        true
-    }
-}
-
-/// A set of addresses within which ranges may be merged.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Space {
-    /// What registers it.
-    pub mechanism: &'static str,
-    /// Whose memory it is.
-    pub owner: ContextRank,
-}
-
-/// A registration in use. It lasts as long as this does, whatever the cache evicts.
-#[derive(Clone)]
-pub struct Pinned {
-    start: u64,
-    registration: Arc<dyn Registration>,
-}
-
-impl Pinned {
-    /// Where an address of the registered range appears in this process.
-    pub fn translate(&self, address: u64) -> *const u8 {
-        self.registration.address().wrapping_add((address - self.start) as usize)
-    }
-
-    /// See [`Registration::is_intact`].
-    pub fn is_intact(&self) -> bool {
-        self.registration.is_intact()
-    }
-}
-
-struct Entry {
-    end: u64,
-    last_use: u64,
-    pinned: Pinned,
-}
+/// The most entries that a process keeps of its own memory, and the most of its peers'.
+const CAPACITY: usize = 2048;
+/// A merge may make a registration this many times as long. Otherwise a walk along an array would
+/// register all that lies behind it at each step.
+const MOST_GROWTH: u64 = 4;
 
 /// Keeps registrations for reuse, merges those that overlap, and evicts the least recently used.
-///
-/// It holds only registrations that follow their owner's page tables or a file's pages, so unmapping
-/// cannot make one stale.
 pub struct RegistrationCache {
-    /// No two entries of one space overlap.
-    entries: BTreeMap<(Space, u64), Entry>,
-    capacity: usize,
-    granule: u64,
-    uses: u64,
+    id: u64,
+    is_on: bool,
+    /// Entries are kept while all caches together lock no more bytes than this.
+    budget: u64,
+    account: Arc<Account>,
+}
+
+fn unique_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Relaxed)
 }
 
 impl RegistrationCache {
-    /// A cache of at most `capacity` registrations, whose ends are multiples of `granule`.
-    pub fn new(capacity: usize, granule: u64) -> Self {
-        Self { entries: BTreeMap::new(), capacity, granule, uses: 0 }
+    /// The cache for a context with this setting. Its entries go when the last context drops it.
+    pub fn of(caching: Caching) -> Arc<Self> {
+        let (is_on, budget) = (caching != Caching::Off, budget::lockable_bytes());
+        let new = || Arc::new(Self { id: unique_id(), is_on, budget, account: Arc::default() });
+        if caching != Caching::Shared {
+            return new();
+        }
+        let shared = &mut process::lock().shared;
+        shared.upgrade().unwrap_or_else(|| {
+            let cache = new();
+            *shared = Arc::downgrade(&cache);
+            cache
+        })
     }
 
-    /// A registration that covers `range`, which ends below 2^63. On a miss, `register` is called with
-    /// a range that contains it.
+    /// A space like no other, for registrations that follow their owner's mappings or a file's pages, and so
+    /// lock nothing and cannot go stale. Their ends are multiples of `granule`.
+    pub fn peer_space(self: &Arc<Self>, granule: u64) -> PeerSpace {
+        PeerSpace { cache: self.clone(), space: Space { is_locking: false, key: unique_id(), granule } }
+    }
+
+    /// A registration that covers `range`, which ends below 2^63. On a miss, `register` is called with a
+    /// range that contains it, and if that fails, again with a smaller one or after idle entries have gone.
     pub fn pin<R: Registration + 'static>(
-        &mut self,
-        space: Space,
+        &self,
+        space: &Space,
         range: Range<u64>,
-        register: impl FnOnce(Range<u64>) -> Result<R>,
-    ) -> Result<Pinned> {
-        self.uses += 1;
-        if let Some((_, entry)) = self.entries.range_mut((space, 0)..=(space, range.start)).next_back()
-            && range.end <= entry.end
-            && entry.pinned.is_intact()
-        {
-            entry.last_use = self.uses;
-            return Ok(entry.pinned.clone());
+        mut register: impl FnMut(Range<u64>) -> Result<R>,
+    ) -> Result<Pinned<R>> {
+        let mut register = |range: Range<u64>| {
+            let registration = register(range.clone())?;
+            self.account.registrations.fetch_add(1, Relaxed);
+            let charge = Charge::new(&self.account, space.locked_bytes(&range));
+            Ok(Pinned::new(range, registration, charge))
+        };
+        let vouched = space.is_locking.then(|| process::lock().vouches.covering(&range)).flatten();
+        if let Some(whole) = vouched {
+            return self.pin_vouched(space, whole, register);
         }
-        let wide = range.start / self.granule * self.granule..range.end.next_multiple_of(self.granule);
-        let merged = self.remove_overlapping(space, wide);
-        if self.entries.len() >= self.capacity {
-            self.evict_one();
+        let wide = space.widen(&range);
+        if !self.is_on || wide.is_empty() || space.is_locking {
+            return self.insist(space, wide, &mut register);
         }
-        let pinned = Pinned { start: merged.start, registration: Arc::new(register(merged.clone())?) };
-        let entry = Entry { end: merged.end, last_use: self.uses, pinned: pinned.clone() };
-        self.entries.insert((space, merged.start), entry);
+        self.find(space, &wide).map_or_else(|| self.add(space, wide, register), Ok)
+    }
+
+    /// What this cache has done so far.
+    pub fn stats(&self) -> CacheStats {
+        self.account.stats()
+    }
+
+    fn shelf(&self, space: &Space) -> Shelf {
+        Shelf { cache: self.id, space: *space }
+    }
+
+    fn pin_vouched<R: Registration + 'static>(
+        &self,
+        space: &Space,
+        whole: Range<u64>,
+        mut register: impl FnMut(Range<u64>) -> Result<Pinned<R>>,
+    ) -> Result<Pinned<R>> {
+        if let Some(pinned) = process::lock().vouches.find(&whole, space) {
+            self.account.hits.fetch_add(1, Relaxed);
+            return Ok(pinned);
+        }
+        let pinned = self.insist(space, whole, &mut register)?;
+        Ok(process::lock().vouches.keep(space, &pinned))
+    }
+
+    fn find<R: Registration + 'static>(&self, space: &Space, range: &Range<u64>) -> Option<Pinned<R>> {
+        let pinned = process::lock().entries(space).find(self.shelf(space), range)?.pin::<R>()?;
+        let is_intact = pinned.is_intact();
+        if is_intact { &self.account.hits } else { &self.account.invalidations }.fetch_add(1, Relaxed);
+        is_intact.then_some(pinned)
+    }
+
+    fn add<R: Registration + 'static>(
+        &self,
+        space: &Space,
+        range: Range<u64>,
+        mut register: impl FnMut(Range<u64>) -> Result<Pinned<R>>,
+    ) -> Result<Pinned<R>> {
+        let shelf = self.shelf(space);
+        let hull = process::lock().entries(space).hull(shelf, &range);
+        let may_merge = hull != range
+            && len(&hull) / MOST_GROWTH <= len(&range)
+            && self.excess(space, space.locked_bytes(&hull)) == 0;
+        let merged = may_merge.then(|| register(hull).ok()).flatten();
+        let pinned = merged.map_or_else(|| self.insist(space, range, &mut register), Ok)?;
+        let _deregistered_after_the_lock = {
+            let mut process = process::lock();
+            let entries = process.entries(space);
+            (
+                entries.insert(shelf, pinned.range(), pinned.to_kept(), self.account.clone()),
+                entries.evict(CAPACITY, 0),
+            )
+        };
         Ok(pinned)
     }
 
-    /// Returns the range, grown to cover what was removed.
-    fn remove_overlapping(&mut self, space: Space, mut range: Range<u64>) -> Range<u64> {
-        while let Some((&key, entry)) = self.entries.range((space, 0)..(space, range.end)).next_back()
-            && entry.end > range.start
-        {
-            range = range.start.min(key.1)..range.end.max(entry.end);
-            self.entries.remove(&key);
-        }
-        range
+    /// Registers exactly this range, at the cost of idle entries if need be.
+    fn insist<R>(
+        &self,
+        space: &Space,
+        range: Range<u64>,
+        register: &mut impl FnMut(Range<u64>) -> Result<R>,
+    ) -> Result<R> {
+        let evict = |most, bytes| {
+            let evicted = process::lock().entries(space).evict(most, bytes);
+            !evicted.is_empty()
+        };
+        evict(CAPACITY, self.excess(space, space.locked_bytes(&range)));
+        register(range.clone()).or_else(|error| if evict(0, 0) { register(range) } else { Err(error) })
     }
 
-    fn evict_one(&mut self) {
-        if let Some((&key, _)) = self.entries.iter().min_by_key(|(_, entry)| entry.last_use) {
-            self.entries.remove(&key);
-        }
+    /// By how much locking this many more bytes would exceed the budget.
+    fn excess(&self, space: &Space, bytes: u64) -> u64 {
+        if space.is_locking { (budget::locked_bytes() + bytes).saturating_sub(self.budget) } else { 0 }
+    }
+}
+
+impl Drop for RegistrationCache {
+    fn drop(&mut self) {
+        let _deregistered_after_the_lock =
+            process::lock().locking.remove_shelves(|shelf| shelf.cache == self.id);
+    }
+}
+
+/// One peer's memory, as one context reaches it by one mechanism. Its entries go when this does.
+pub struct PeerSpace {
+    cache: Arc<RegistrationCache>,
+    space: Space,
+}
+
+impl Deref for PeerSpace {
+    type Target = Space;
+
+    fn deref(&self) -> &Space {
+        &self.space
+    }
+}
+
+impl Drop for PeerSpace {
+    fn drop(&mut self) {
+        let own = self.cache.shelf(&self.space);
+        let _deregistered_after_the_lock = process::lock().following.remove_shelves(|shelf| shelf == own);
     }
 }

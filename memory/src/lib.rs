@@ -1,9 +1,19 @@
 //! Mappings, address ranges, and the one registration cache.
 
+mod budget;
 mod cache;
+mod entries;
 mod extents;
 mod mapping;
+mod process;
+mod registration;
+mod space;
+mod vouch;
 
-pub use cache::{Pinned, Registration, RegistrationCache, Space};
+pub use budget::CacheStats;
+pub use cache::{PeerSpace, RegistrationCache};
 pub use extents::Extents;
 pub use mapping::{Access, Mapping, page_size};
+pub use registration::{Pinned, Registration};
+pub use space::Space;
+pub use vouch::{Vouched, vouch};

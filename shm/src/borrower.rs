@@ -4,16 +4,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use unisono_core::{ContextRank, Error, Loan, Result, Settings};
-use unisono_memory::{Access, Mapping, Pinned, RegistrationCache, Space};
+use unisono_core::{Error, Loan, Result, Settings};
+use unisono_memory::{Access, Mapping, PeerSpace, Pinned, Registration, RegistrationCache};
 
 use crate::cma;
 use crate::layout::WINDOW;
 use crate::lender::{self, Mechanism};
 use crate::node::Node;
-use crate::xpmem::{Permit, Segment};
-
-const CACHED_MAPPINGS: usize = 1024;
+use crate::xpmem::{Attachment, Permit, Segment};
 
 /// Leaves in this rank's status what peers need to try CMA and XPMEM on it.
 pub fn invite(node: &Node, settings: &Settings) -> Option<Segment> {
@@ -27,18 +25,41 @@ pub fn invite(node: &Node, settings: &Settings) -> Option<Segment> {
     Some(segment)
 }
 
-/// What it takes to read one peer's private memory.
-#[derive(Default)]
+/// What it takes to read one peer's memory.
 struct Keys {
     process: Option<i32>,
     permit: Option<Arc<Permit>>,
+    heap: PeerSpace,
+    attached: PeerSpace,
+}
+
+/// A peer's buffer, as it appears here.
+enum View {
+    Mapped(Pinned<Mapping>),
+    Attached(Pinned<Attachment>),
+}
+
+impl View {
+    fn translate(&self, place: u64) -> *const u8 {
+        match self {
+            Self::Mapped(window) => window.translate(place),
+            Self::Attached(attachment) => attachment.translate(place),
+        }
+    }
+
+    fn is_intact(&self) -> bool {
+        match self {
+            Self::Mapped(window) => window.is_intact(),
+            Self::Attached(attachment) => attachment.is_intact(),
+        }
+    }
 }
 
 pub struct Borrower {
     keys: Box<[Keys]>,
-    cache: RegistrationCache,
+    cache: Arc<RegistrationCache>,
     /// The mapping of each loan that is being read, by lender and ticket.
-    in_use: HashMap<(usize, u64), Pinned>,
+    in_use: HashMap<(usize, u64), View>,
 }
 
 impl Borrower {
@@ -57,44 +78,39 @@ impl Borrower {
                 | process.map_or(0, |_| Mechanism::Cma.bit())
                 | permit.as_ref().map_or(0, |_| Mechanism::Xpmem.bit());
             node.control(peer, node.me).reads_by.store(reads_by, Relaxed);
-            Keys { process, permit }
+            (process, permit)
         };
-        Self {
-            keys: (0..node.layout.ranks)
-                .map(|peer| if peer == node.me { Keys::default() } else { try_peer(peer) })
-                .collect(),
-            cache: RegistrationCache::new(CACHED_MAPPINGS, WINDOW),
-            in_use: HashMap::new(),
-        }
+        let cache = RegistrationCache::of(settings.caching);
+        let keys = |peer| {
+            let (process, permit) = if peer == node.me { (None, None) } else { try_peer(peer) };
+            Keys { process, permit, heap: cache.peer_space(WINDOW), attached: cache.peer_space(WINDOW) }
+        };
+        Self { keys: (0..node.layout.ranks).map(keys).collect(), cache, in_use: HashMap::new() }
     }
 
-    pub fn map(
-        &mut self,
-        node: &Node,
-        owner: ContextRank,
-        peer: usize,
-        loan: &Loan,
-    ) -> Result<Option<*const u8>> {
+    pub fn map(&mut self, node: &Node, peer: usize, loan: &Loan) -> Result<Option<*const u8>> {
         let malformed = || Error::system("read a peer's buffer", "its description is malformed");
         let mechanism = Mechanism::of(loan).ok_or_else(malformed)?;
         let end = loan.place.checked_add(loan.len).filter(|&end| end < 1 << 62).ok_or_else(malformed)?;
-        let (space, range) = (Space { mechanism: mechanism.name(), owner }, loan.place..end);
-        let Keys { process, permit } = &self.keys[peer];
-        let pinned = match (mechanism, permit) {
+        let range = loan.place..end;
+        let Keys { process, permit, heap, attached } = &self.keys[peer];
+        let view = match (mechanism, permit) {
             (Mechanism::Mapped, _) if node.heap(peer).start <= loan.place && end <= node.heap(peer).end => {
-                self.cache.pin(space, range, |wide| Mapping::new(&*node.file, wide, Access::Read))?
+                View::Mapped(
+                    self.cache.pin(heap, range, |wide| Mapping::new(&*node.file, wide, Access::Read))?,
+                )
             }
             (Mechanism::Xpmem, Some(permit)) => {
-                match self.cache.pin(space, range, |wide| permit.attach(wide)) {
+                match self.cache.pin(attached, range, |wide| permit.attach(wide)) {
                     Err(_) if process.is_some() => return Ok(None),
-                    attached => attached?,
+                    attachment => View::Attached(attachment?),
                 }
             }
             (Mechanism::Cma, _) if process.is_some() => return Ok(None),
             _ => return Err(malformed()),
         };
-        let address = pinned.translate(loan.place);
-        self.in_use.insert((peer, loan.ticket), pinned);
+        let address = view.translate(loan.place);
+        self.in_use.insert((peer, loan.ticket), view);
         Ok(Some(address))
     }
 
@@ -115,7 +131,7 @@ impl Borrower {
     }
 
     pub fn confirm(&self, node: &Node, peer: usize, loan: &Loan) -> bool {
-        let is_intact = self.in_use.get(&(peer, loan.ticket)).is_none_or(Pinned::is_intact);
+        let is_intact = self.in_use.get(&(peer, loan.ticket)).is_none_or(View::is_intact);
         let holds = lender::entry(node, peer, loan).holds(loan.ticket);
         if holds && !is_intact {
             node.await_death(peer);

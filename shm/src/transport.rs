@@ -185,7 +185,7 @@ impl Transport for Shm {
     }
 
     fn map(&mut self, from: ContextRank, loan: &Loan) -> Result<Option<*const u8>> {
-        self.borrower.map(&self.node, from, self.local(from), loan)
+        self.borrower.map(&self.node, self.local(from), loan)
     }
 
     unsafe fn read(&mut self, from: ContextRank, loan: &Loan, offset: usize, into: *mut [u8]) -> Result<()> {

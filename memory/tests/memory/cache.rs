@@ -4,8 +4,8 @@ use std::sync::{Arc, Weak};
 
 use proptest::collection::vec;
 use proptest::prelude::*;
-use unisono_core::{ContextRank, Error};
-use unisono_memory::{Pinned, Registration, RegistrationCache, Space};
+use unisono_core::settings::Caching;
+use unisono_memory::{PeerSpace, Pinned, Registration, RegistrationCache};
 
 const GRANULE: u64 = 16;
 
@@ -32,28 +32,26 @@ impl Registration for Handle {
     }
 }
 
-fn space(owner: u32) -> Space {
-    Space { mechanism: "fake", owner: ContextRank(owner) }
-}
-
 /// A cache, and every registration that it has made.
 struct Watched {
-    cache: RegistrationCache,
+    cache: Arc<RegistrationCache>,
+    spaces: [PeerSpace; 2],
     made: Vec<Weak<Fake>>,
 }
 
 impl Watched {
-    fn new(capacity: usize) -> Self {
-        Self { cache: RegistrationCache::new(capacity, GRANULE), made: Vec::new() }
+    fn new() -> Self {
+        let cache = RegistrationCache::of(Caching::Shared);
+        Self { spaces: [(); 2].map(|()| cache.peer_space(GRANULE)), cache, made: Vec::new() }
     }
 
-    fn pin(&mut self, owner: u32, range: Range<u64>) -> Pinned {
+    fn pin(&mut self, owner: u32, range: Range<u64>) -> Pinned<Handle> {
         let register = |range| {
             let fake = Arc::new(Fake { owner, range, is_intact: true.into() });
             self.made.push(Arc::downgrade(&fake));
             Ok(Handle(fake))
         };
-        self.cache.pin(space(owner), range, register).unwrap()
+        self.cache.pin(&self.spaces[owner as usize], range, register).unwrap()
     }
 
     /// The ends of an owner's registrations that still exist, oldest first.
@@ -68,9 +66,9 @@ proptest! {
 
     #[test]
     fn a_range_is_registered_only_if_no_registration_of_its_owner_covers_it(
-        capacity in 1..8_usize, requests in vec((0..2_u32, 0..400_u64, 1..60_u64), 0..60),
+        requests in vec((0..2_u32, 0..400_u64, 1..60_u64), 0..60),
     ) {
-        let mut watched = Watched::new(capacity);
+        let mut watched = Watched::new();
         for (owner, start, len) in requests {
             let covers = |&(low, high): &(u64, u64)| low <= start && start + len <= high;
             let (is_miss, before) = (!watched.live(owner).iter().any(covers), watched.made.len());
@@ -79,15 +77,14 @@ proptest! {
             let mut live = watched.live(owner);
             live.sort_unstable();
             prop_assert!(live.iter().any(covers) && live.iter().all(|(low, high)| (low | high) % GRANULE == 0));
-            prop_assert!(live.windows(2).all(|pair| pair[0].1 <= pair[1].0), "{:?} overlap", live);
-            prop_assert!(live.len() + watched.live(1 - owner).len() <= capacity);
+            prop_assert!(live.windows(2).all(|pair| pair[0].0 < pair[1].0 && pair[0].1 < pair[1].1), "{:?} nest", live);
         }
     }
 }
 
 #[test]
 fn overlapping_ranges_merge_and_a_mere_neighbour_stays() {
-    let mut watched = Watched::new(8);
+    let mut watched = Watched::new();
     for range in [0..16, 32..64, 64..80, 10..40] {
         watched.pin(0, range);
     }
@@ -95,36 +92,21 @@ fn overlapping_ranges_merge_and_a_mere_neighbour_stays() {
 }
 
 #[test]
-fn the_least_recently_used_is_evicted() {
-    let mut watched = Watched::new(2);
-    for start in [0, 32, 0, 64] {
-        watched.pin(0, start..start + 1);
-    }
-    assert_eq!(watched.live(0), [(0, 16), (64, 80)]);
-}
-
-#[test]
-fn a_registration_in_use_outlives_its_eviction() {
-    let mut watched = Watched::new(1);
+fn entries_go_with_their_space_unless_in_use() {
+    let mut watched = Watched::new();
     let held = watched.pin(0, 0..16);
-    watched.pin(1, 0..16);
-    assert_eq!(watched.live(0), [(0, 16)]);
+    watched.pin(0, 32..48);
+    watched.pin(1, 32..48);
+    watched.spaces[0] = watched.cache.peer_space(GRANULE);
+    assert_eq!((watched.live(0), watched.live(1)), (vec![(0, 16)], vec![(32, 48)]));
     drop(held);
     assert_eq!(watched.live(0), []);
 }
 
 #[test]
 fn a_broken_registration_is_replaced() {
-    let mut watched = Watched::new(2);
+    let mut watched = Watched::new();
     let old = watched.pin(0, 0..16);
     watched.made[0].upgrade().unwrap().is_intact.store(false, Ordering::Relaxed);
     assert!(watched.pin(0, 0..16).is_intact() && !old.is_intact());
-}
-
-#[test]
-fn a_failure_to_register_is_passed_on_and_not_remembered() {
-    let (mut watched, refusal) = (Watched::new(2), Error::unsupported("no"));
-    assert_eq!(watched.cache.pin::<Handle>(space(0), 0..16, |_| Err(refusal.clone())).err(), Some(refusal));
-    watched.pin(0, 0..16);
-    assert_eq!(watched.live(0), [(0, 16)]);
 }
