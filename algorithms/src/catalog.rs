@@ -1,6 +1,6 @@
 //! Which algorithm serves which collective, and what it promises.
 
-use unisono_core::{Kind, Query, TeamRank};
+use unisono_core::{Kind, Placement, Query, TeamRank};
 
 use crate::algorithm::RADICES;
 use crate::builders::{bruck, direct, dissemination, double_tree, halving, knomial};
@@ -43,13 +43,15 @@ impl Algorithm {
     /// What one rank does.
     ///
     /// # Panics
-    /// If it [serves](Self::serves) no call of that kind, or a rank lies outside the team.
-    pub fn schedule(self, position: Position) -> Schedule {
+    /// If it [serves](Self::serves) no call of that kind, a rank lies outside the team, or the placement
+    /// is of a team of another size.
+    pub fn schedule(self, position: Position, placement: &Placement) -> Schedule {
         let root = if position.kind.is_rooted() { position.root } else { TeamRank(0) };
         let me = Position { root, ..position };
         assert!(me.me.0 < me.size && root.0 < me.size, "a rank lies outside the team: {me:?}");
+        assert_eq!(placement.size(), me.size, "the placement is another team's");
         let builder = self.builder(me.kind).unwrap_or_else(|why| panic!("{self} for {}: {why}", me.kind));
-        let mut plan = Plan::new(me);
+        let mut plan = Plan::new(me, placement);
         match builder {
             // So that the other builders can count on having a peer.
             _ if me.size == 1 => direct::any(&mut plan, me),

@@ -1,7 +1,7 @@
 //! Turns an algorithm's sends, receives and reductions into a [`Schedule`].
 
 use rustc_hash::FxHashMap;
-use unisono_core::TeamRank;
+use unisono_core::{Placement, TeamRank};
 
 use crate::{Block, Buffer, Incoming, Input, Position, Schedule, Step};
 
@@ -35,6 +35,7 @@ struct LastUse {
 /// place. Messages between two ranks are matched in the order in which each side names them.
 pub struct Plan {
     me: Position,
+    placement: Placement,
     schedule: Schedule,
     sent: FxHashMap<u32, u16>,
     received: FxHashMap<u32, u16>,
@@ -43,9 +44,10 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(me: Position) -> Self {
+    pub fn new(me: Position, placement: &Placement) -> Self {
         Self {
             me,
+            placement: placement.clone(),
             schedule: Schedule { pieces: 1, ..Schedule::default() },
             sent: FxHashMap::default(),
             received: FxHashMap::default(),
@@ -82,10 +84,15 @@ impl Plan {
         self.push_send(Box::new([TeamRank(to)]), lane, blocks.into_iter().collect());
     }
 
-    /// Sends the same blocks to any number of ranks, in one step for each lane that they are on.
+    /// Sends the same blocks to any number of ranks. A network takes one receiver at a time, so those on
+    /// other nodes get a step each, and first. The others share one step for each lane that they are on.
     pub fn multicast(&mut self, to: impl IntoIterator<Item = u32>, blocks: impl IntoIterator<Item = Block>) {
         let blocks: Box<[Block]> = blocks.into_iter().collect();
-        let mut lanes: Vec<_> = to.into_iter().map(|to| (next_lane(&mut self.sent, to), to)).collect();
+        let node_of = |rank| self.placement.node_of(TeamRank(rank));
+        let (near, far): (Vec<_>, Vec<_>) =
+            to.into_iter().partition(|&to| node_of(to) == node_of(self.me.rank()));
+        far.into_iter().for_each(|to| self.send(to, blocks.iter().copied()));
+        let mut lanes: Vec<_> = near.into_iter().map(|to| (next_lane(&mut self.sent, to), to)).collect();
         lanes.sort_by_key(|&(lane, _)| lane);
         for alike in lanes.chunk_by(|a, b| a.0 == b.0) {
             self.push_send(alike.iter().map(|&(_, to)| TeamRank(to)).collect(), alike[0].0, blocks.clone());

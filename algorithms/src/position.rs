@@ -4,7 +4,7 @@ use unisono_core::{Kind, TeamRank};
 
 use crate::{Block, Buffer};
 
-/// All that one rank's schedule depends on.
+/// All that one rank's schedule depends on, beside the team's placement.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Position {
     /// Which collective.

@@ -51,7 +51,7 @@ pub enum Input<P = TeamRank> {
 pub enum Step<P = TeamRank> {
     /// Sends the blocks as one message. It ends without waiting for the receivers.
     Send {
-        /// One or more other ranks.
+        /// One other rank, or several that are all on this rank's node.
         to: Box<[P]>,
         /// The [lane](Incoming::lane), which is the same for each of them.
         lane: u16,

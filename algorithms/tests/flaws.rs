@@ -2,7 +2,7 @@
 
 use unisono_algorithms::{Algorithm, Block, Buffer, Fault, Input, Order, Position, Schedule, Step};
 use unisono_algorithms::{check, check_schedules};
-use unisono_core::{Kind, TeamRank};
+use unisono_core::{Kind, Placement, TeamRank};
 
 use Algorithm::*;
 
@@ -11,6 +11,7 @@ const ROOT: TeamRank = TeamRank(0);
 /// Right schedules for four ranks, in which to plant a flaw.
 struct Team {
     kind: Kind,
+    placement: Placement,
     in_place: bool,
     order: Order,
     ranks: Vec<Schedule>,
@@ -22,15 +23,18 @@ impl Team {
     }
 
     fn placed(algorithm: Algorithm, kind: Kind, in_place: bool) -> Self {
-        let schedule = |me| algorithm.schedule(Position { kind, me, size: 4, root: ROOT, in_place });
-        let team =
-            Self { kind, in_place, order: Order::Any, ranks: (0..4).map(TeamRank).map(schedule).collect() };
+        let placement = Placement::together(4);
+        let schedule =
+            |me| algorithm.schedule(Position { kind, me, size: 4, root: ROOT, in_place }, &placement);
+        let ranks = (0..4).map(TeamRank).map(schedule).collect();
+        let team = Self { kind, placement, in_place, order: Order::Any, ranks };
         assert_eq!(team.fault(), None);
         team
     }
 
     fn fault(&self) -> Option<Fault> {
-        let verdict = check_schedules(&self.ranks, self.kind, ROOT, |_| self.in_place, self.order);
+        let verdict =
+            check_schedules(&self.ranks, self.kind, &self.placement, ROOT, |_| self.in_place, self.order);
         verdict.err().map(|flaw| flaw.fault)
     }
 
@@ -78,7 +82,10 @@ fn destination(index: u32) -> Block {
 
 #[test]
 fn an_algorithm_for_another_collective_is_unserved() {
-    assert_eq!(check(Bruck, Kind::Scan, 4, ROOT, |_| false).unwrap_err().fault, Fault::Unserved);
+    assert_eq!(
+        check(Bruck, Kind::Scan, &Placement::together(4), ROOT, |_| false).unwrap_err().fault,
+        Fault::Unserved
+    );
 }
 
 #[test]
@@ -96,6 +103,12 @@ fn broken_bookkeeping_is_malformed() {
         plant(&mut team.ranks[1]);
         team.assert_has(Fault::Malformed);
     }
+}
+
+#[test]
+fn one_send_to_several_ranks_stays_on_the_node() {
+    let team = Team { placement: Placement::filled(4, 3), ..Team::new(Direct, Kind::Broadcast) };
+    team.assert_has(Fault::FarMulticast);
 }
 
 #[test]

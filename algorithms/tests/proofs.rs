@@ -5,15 +5,20 @@ mod common;
 use std::collections::BTreeSet;
 
 use unisono_algorithms::{Algorithm, check};
-use unisono_core::TeamRank;
+use unisono_core::{Placement, TeamRank};
 
 /// Which ranks work in place.
-type Placement = (&'static str, fn(TeamRank) -> bool);
+type InPlace = (&'static str, fn(TeamRank) -> bool);
 
-const MIXED: Placement = ("some", |rank| rank.0 % 3 != 1);
-const PLACEMENTS: [Placement; 3] = [("none", |_| false), ("all", |_| true), MIXED];
+const MIXED: InPlace = ("some", |rank| rank.0 % 3 != 1);
+const IN_PLACE: [InPlace; 3] = [("none", |_| false), ("all", |_| true), MIXED];
 
-fn prove(algorithms: &[Algorithm], size: u32, placements: &[Placement]) {
+fn prove(algorithms: &[Algorithm], size: u32, in_place: &[InPlace]) {
+    prove_placed(algorithms, &Placement::together(size), in_place);
+}
+
+fn prove_placed(algorithms: &[Algorithm], placement: &Placement, in_place: &[InPlace]) {
+    let size = placement.size();
     let roots: BTreeSet<u32> = match size {
         ..=17 => (0..size).collect(),
         18..=64 => [0, 1, size / 2, size - 2, size - 1].into(),
@@ -23,9 +28,9 @@ fn prove(algorithms: &[Algorithm], size: u32, placements: &[Placement]) {
     for &algorithm in algorithms {
         for kind in common::kinds_served_by(algorithm) {
             for &root in roots.iter().take(if kind.is_rooted() { roots.len() } else { 1 }) {
-                for (who, in_place) in placements {
-                    if let Err(flaw) = check(algorithm, kind, size, TeamRank(root), in_place) {
-                        panic!("{algorithm} {kind}, {size} ranks, root {root}, {who} in place: {flaw}");
+                for (who, in_place) in in_place {
+                    if let Err(flaw) = check(algorithm, kind, placement, TeamRank(root), in_place) {
+                        panic!("{algorithm} {kind}, {placement:?}, root {root}, {who} in place: {flaw}");
                     }
                 }
             }
@@ -35,7 +40,14 @@ fn prove(algorithms: &[Algorithm], size: u32, placements: &[Placement]) {
 
 #[test]
 fn every_candidate_is_right_up_to_64_ranks() {
-    (1..=64).for_each(|size| prove(Algorithm::CANDIDATES, size, &PLACEMENTS));
+    (1..=64).for_each(|size| prove(Algorithm::CANDIDATES, size, &IN_PLACE));
+}
+
+#[test]
+fn every_candidate_is_right_across_nodes() {
+    for placement in [Placement::of([0, 1, 2, 0, 1, 0]), Placement::filled(7, 1), Placement::filled(11, 4)] {
+        prove_placed(Algorithm::CANDIDATES, &placement, &IN_PLACE);
+    }
 }
 
 #[test]

@@ -5,10 +5,13 @@ mod common;
 use Algorithm::*;
 use common::{SHARED_MEMORY, kinds_served_by, query};
 use unisono_algorithms::{Algorithm, Position, Schedule, Step};
-use unisono_core::{Kind, MAX_TEAM_SIZE, Query, TeamRank};
+use unisono_core::{Kind, MAX_TEAM_SIZE, Placement, Query, TeamRank};
 
 fn schedule(algorithm: Algorithm, kind: Kind, me: u32, size: u32) -> Schedule {
-    algorithm.schedule(Position { kind, me: TeamRank(me), size, root: TeamRank(0), in_place: false })
+    algorithm.schedule(
+        Position { kind, me: TeamRank(me), size, root: TeamRank(0), in_place: false },
+        &Placement::together(size),
+    )
 }
 
 fn servers(query: Query) -> Vec<Algorithm> {

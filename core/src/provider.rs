@@ -1,6 +1,6 @@
 use std::task::Poll;
 
-use crate::{Call, Envelope, Kind, Link, RankMap, Result, TeamRank};
+use crate::{Call, Envelope, Kind, Link, RankMap, Result, Spread, TeamRank};
 
 /// The facts about a call that every member knows, and so all that a route may depend on.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -14,10 +14,12 @@ pub struct Query {
     /// The operation does not commute, so ranks must be combined in rank order.
     pub ordered: bool,
     /// All ranks must be combined in one pass, in rank order: for reproducible bits, or so that 16-bit
-    /// floats round once.
+    /// floats round once on one node.
     pub single_pass: bool,
-    /// The link between the members.
+    /// The link between members that share a node.
     pub link: Link,
+    /// How the members are spread, if they are not all on one node.
+    pub spread: Option<Spread>,
 }
 
 /// A provider's answer for one of its routes.

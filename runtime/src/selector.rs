@@ -1,7 +1,7 @@
 //! Chooses a route from facts that every member knows, so that all choose the same.
 
 use unisono_algorithms::Algorithm;
-use unisono_core::{Error, Kind, Link, Offer, Provider, Query, Result, Settings, text};
+use unisono_core::{Error, Kind, Link, Offer, Placement, Provider, Query, Result, Settings, Spread, text};
 
 /// What v-collectives with private counts are taken to send to each rank.
 const GUESSED_BYTES: u64 = 16 << 10;
@@ -39,15 +39,41 @@ pub fn size_class(kind: Kind, block_bytes: u64) -> u32 {
     u64::BITS - bytes.leading_zeros()
 }
 
-/// The question that all calls of a size class put to the providers.
-pub fn query(
-    kind: Kind,
+/// What joins a team's members. It is the same on all of them.
+#[derive(Clone, Copy)]
+pub struct Fabric {
     ranks: u32,
-    size_class: u32,
-    [ordered, single_pass]: [bool; 2],
     link: Link,
-) -> Query {
-    Query { kind, ranks, bytes: ((1_u128 << size_class) / 2) as u64, ordered, single_pass, link }
+    spread: Option<Spread>,
+}
+
+impl Fabric {
+    pub fn new(placement: &Placement, node: Link, network: Option<Link>) -> Self {
+        let spread = network.and_then(|network| placement.spread(network));
+        // Crowding differs between nodes, so a team that spans them goes by the one figure that all know.
+        let crowding = spread.map_or(node.crowding, |spread| spread.network.crowding);
+        Self { ranks: placement.size(), link: Link { crowding, ..node }, spread }
+    }
+
+    /// The question that all calls of a size class put to the providers.
+    pub fn query(self, kind: Kind, size_class: u32, demands: Demands) -> Query {
+        let Self { ranks, link, spread } = self;
+        // Across nodes, rounding once would have every rank exchange with every other.
+        let single_pass = demands.single_pass || demands.is_half && spread.is_none();
+        let [ordered, single_pass] = [demands.ordered, single_pass].map(|demand| demand && kind.reduces());
+        Query { kind, ranks, bytes: ((1_u128 << size_class) / 2) as u64, ordered, single_pass, link, spread }
+    }
+}
+
+/// What a reduction asks of its route.
+#[derive(Clone, Copy, Default)]
+pub struct Demands {
+    /// Its operation does not commute.
+    pub ordered: bool,
+    /// It works in 16-bit floats, which round once on one node.
+    pub is_half: bool,
+    /// Its bits must be reproducible, or its destination is too narrow to hold a partial result.
+    pub single_pass: bool,
 }
 
 /// Why a call takes the route that it does.
@@ -82,8 +108,9 @@ pub struct Question {
 pub fn explain(settings: &Settings, question: &Question) -> Explanation {
     let Question { kind, ranks, cores, bytes, ordered, rounds_once } = *question;
     let link = unisono_shm::capabilities((f64::from(ranks) / f64::from(cores)).max(1.0)).link;
-    let demands = [ordered, rounds_once || settings.reproducible].map(|demand| demand && kind.reduces());
-    let query = query(kind, ranks, size_class(kind, bytes), demands, link);
+    let demands = Demands { ordered, is_half: rounds_once, single_pass: settings.reproducible };
+    let query =
+        Fabric::new(&Placement::together(ranks), link, None).query(kind, size_class(kind, bytes), demands);
     let forced = settings.route_for(kind);
     let offers = offers(&[], &query).into_iter().map(|(route, cost)| Offer { route: route.name(), cost });
     Explanation {
@@ -115,7 +142,8 @@ pub fn choose(providers: &[Box<dyn Provider>], query: &Query, forced: Option<&st
 pub fn check_name(providers: &[Box<dyn Provider>], name: &str) -> Result<()> {
     // Providers name all their routes, whatever they are asked.
     let link = Link { latency_ns: 1.0, overhead_ns: 1.0, bytes_per_ns: 1.0, multicast: false, crowding: 1.0 };
-    named(providers, &query(Kind::Barrier, 1, 0, [false; 2], link), name).map(drop)
+    let query = Fabric::new(&Placement::together(1), link, None).query(Kind::Barrier, 0, Demands::default());
+    named(providers, &query, name).map(drop)
 }
 
 /// The route of that name, and its answer.

@@ -11,6 +11,8 @@ pub enum Fault {
     Unserved,
     /// Rounds, peers, lanes, numbers, pieces or scratch break the rules of a schedule.
     Malformed,
+    /// A send has several receivers, and not all are on the sender's node.
+    FarMulticast,
     /// A step names a block that the rank lacks, or writes one that it must not.
     ForbiddenBlock,
     /// A step writes what another step of its round reads or writes.

@@ -6,7 +6,7 @@ mod rules;
 mod spec;
 mod values;
 
-use unisono_core::{Kind, TeamRank};
+use unisono_core::{Kind, Placement, TeamRank};
 
 use crate::{Algorithm, Order, Position, Schedule};
 use flaw::require;
@@ -14,31 +14,35 @@ pub use flaw::{Fault, Flaw};
 use machine::Machine;
 use spec::Spec;
 
-/// Proves an algorithm right for one team size and root, with the [`Order`] on which
+/// Proves an algorithm right for one placement and root, with the [`Order`] on which
 /// [`Algorithm::serves`] relies. `in_place` is asked only of ranks that have both buffers.
 pub fn check(
     algorithm: Algorithm,
     kind: Kind,
-    size: u32,
+    placement: &Placement,
     root: TeamRank,
     in_place: impl Fn(TeamRank) -> bool,
 ) -> Result<(), Flaw> {
     algorithm.implements(kind).map_err(|why| Flaw::new(Fault::Unserved, 0, why))?;
-    let ranks = positions(kind, size, root, &in_place)?;
-    let schedules: Vec<_> = ranks.into_iter().map(|position| algorithm.schedule(position)).collect();
-    check_schedules(&schedules, kind, root, in_place, algorithm.order(kind))
+    let ranks = positions(kind, placement.size(), root, &in_place)?;
+    let schedules: Vec<_> =
+        ranks.into_iter().map(|position| algorithm.schedule(position, placement)).collect();
+    check_schedules(&schedules, kind, placement, root, in_place, algorithm.order(kind))
 }
 
 /// Proves that these schedules, one for each rank, have none of the [`Fault`]s.
 pub fn check_schedules(
     schedules: &[Schedule],
     kind: Kind,
+    placement: &Placement,
     root: TeamRank,
     in_place: impl Fn(TeamRank) -> bool,
     order: Order,
 ) -> Result<(), Flaw> {
-    let ranks = positions(kind, schedules.len() as u32, root, in_place)?;
-    let spec = Spec { kind, ranks, pieces: schedules[0].pieces };
+    let size = placement.size();
+    require!(schedules.len() == size as usize, Malformed, 0, "its team of {size} needs as many schedules");
+    let ranks = positions(kind, size, root, in_place)?;
+    let spec = Spec { kind, ranks, placement: placement.clone(), pieces: schedules[0].pieces };
     for (rank, schedule) in (0..).zip(schedules) {
         rules::check(&spec, rank, schedule)?;
     }

@@ -51,6 +51,9 @@ fn check_messages(spec: &Spec, rank: u32, schedule: &Schedule) -> Result<(), Fla
                 let divisible = blocks.len() <= 1 || !spec.kind.has_private_counts();
                 require!(divisible, Malformed, rank, "a message joins blocks of private lengths");
                 to.iter().try_for_each(|&peer| next_lane(&mut sent, peer, *lane))?;
+                let is_near = |&peer| spec.placement.node_of(peer) == spec.placement.node_of(TeamRank(rank));
+                let is_one_send = to.len() == 1 || to.iter().all(is_near);
+                require!(is_one_send, FarMulticast, rank, "it sends to all of {to:?} in one step");
             }
             Step::Receive { message, .. } => awaited.push(*message),
             Step::Reduce { inputs, .. } => {

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use unisono_core::Kind;
+use unisono_core::{Kind, Placement};
 
 use crate::{Block, Buffer, Position, Schedule};
 
@@ -33,6 +33,7 @@ pub enum Length {
 pub struct Spec {
     pub kind: Kind,
     pub ranks: Vec<Position>,
+    pub placement: Placement,
     pub pieces: u32,
 }
 

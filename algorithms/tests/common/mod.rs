@@ -8,7 +8,7 @@ pub const SHARED_MEMORY: Link =
 
 /// A call with an operation that commutes.
 pub fn query(kind: Kind, ranks: u32, bytes: u64, link: Link) -> Query {
-    Query { kind, ranks, bytes, ordered: false, single_pass: false, link }
+    Query { kind, ranks, bytes, ordered: false, single_pass: false, link, spread: None }
 }
 
 pub fn kinds_served_by(algorithm: Algorithm) -> impl Iterator<Item = Kind> {

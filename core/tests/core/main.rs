@@ -2,6 +2,7 @@
 
 mod envelopes;
 mod layouts;
+mod placements;
 mod ranks;
 mod settings;
 mod text;

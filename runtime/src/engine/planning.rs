@@ -69,15 +69,8 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         let route = match routes.route(case) {
             Some(known) => known,
             None => {
-                let single_pass = kind.reduces() && (case.rounds_once() || self.settings.reproducible);
-                let link = self.transport().capabilities().link;
-                let query = selector::query(
-                    kind,
-                    team.size,
-                    case.size_class(),
-                    [case.is_ordered(), single_pass],
-                    link,
-                );
+                let fabric = routes.fabric(&team.members, self.transport());
+                let query = fabric.query(kind, case.size_class(), case.demands(self.settings.reproducible));
                 let forced = routes.forced.as_ref().map_or(self.settings.route_for(kind), Option::as_deref);
                 let route = selector::choose(&self.providers, &query, forced.filter(|_| !call.any_route))?;
                 let (name, bytes) = (route.name(), query.bytes);

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::ptr::NonNull;
 
 use unisono_algorithms::{Algorithm, Position};
-use unisono_core::{Call, Kind, Operator, RankMap, TeamRank};
+use unisono_core::{Call, Kind, Operator, Placement, RankMap, TeamRank, Transport};
 
 use crate::arguments::Geometry;
 use crate::executor::Program;
-use crate::selector;
+use crate::selector::{self, Demands, Fabric};
 
 const RECENT: usize = 32;
 /// A large team that uses every root would otherwise keep schedules in the square of its size.
@@ -26,8 +26,8 @@ impl Case {
     pub fn of(call: &Call<'_>, geometry: &Geometry) -> Self {
         let ordered =
             call.kind.reduces() && matches!(call.operator, Operator::User(op) if !op.is_commutative());
-        let rounds_once = geometry.reduction.is_some_and(|(scalar, _)| scalar.is_half()) || geometry.narrows;
-        let flags = [ordered, rounds_once, geometry.in_place, call.any_route];
+        let is_half = geometry.reduction.is_some_and(|(scalar, _)| scalar.is_half());
+        let flags = [ordered, is_half, geometry.in_place, call.any_route, geometry.narrows];
         let flags = flags.into_iter().rev().fold(0, |bits, flag| bits << 1 | u64::from(flag));
         let size_class = selector::size_class(call.kind, geometry.block_bytes as u64);
         Self(call.kind as u64 | u64::from(size_class) << 8 | flags << 16 | u64::from(geometry.root.0) << 32)
@@ -37,12 +37,9 @@ impl Case {
         (self.0 >> 8) as u8 as u32
     }
 
-    pub fn is_ordered(self) -> bool {
-        self.0 & 1 << 16 != 0
-    }
-
-    pub fn rounds_once(self) -> bool {
-        self.0 & 1 << 17 != 0
+    pub fn demands(self, reproducible: bool) -> Demands {
+        let [ordered, is_half, narrows] = [16, 17, 20].map(|bit| self.0 & 1 << bit != 0);
+        Demands { ordered, is_half, single_pass: narrows || reproducible }
     }
 
     /// The same call at another root, or not in place, takes the same route.
@@ -75,6 +72,8 @@ pub struct Routes {
     /// Never evicted, because prepared calls point into them.
     programs: HashMap<(Algorithm, Kind, TeamRank, bool), Box<Program>>,
     weight: usize,
+    /// Worked out by the first call, so that making a team stays cheap.
+    placement: Option<Placement>,
     /// Overrides the setting: `Some(None)` leaves the choice to the selector.
     pub forced: Option<Option<String>>,
 }
@@ -84,7 +83,7 @@ impl Routes {
 
     pub fn new() -> Self {
         let (chosen, programs) = Default::default();
-        Self { recent: [Self::EMPTY; RECENT], chosen, programs, weight: 0, forced: None }
+        Self { recent: [Self::EMPTY; RECENT], chosen, programs, weight: 0, placement: None, forced: None }
     }
 
     #[inline(always)]
@@ -97,6 +96,16 @@ impl Routes {
         self.forced = Some(route);
         self.recent.fill(Self::EMPTY);
         self.chosen.clear();
+    }
+
+    /// Finds out where the members are, if that is not known yet.
+    pub fn fabric(&mut self, members: &RankMap, transport: &impl Transport) -> Fabric {
+        let network = transport.across_nodes().map(|network| network.link);
+        let placement = self.placement.get_or_insert_with(|| match network {
+            Some(_) => Placement::of(members.iter().map(|member| transport.node_of(member))),
+            None => Placement::together(members.size()),
+        });
+        Fabric::new(placement, transport.capabilities().link, network)
     }
 
     pub fn route(&self, case: Case) -> Option<(selector::Route, u32)> {
@@ -118,8 +127,11 @@ impl Routes {
             selector::Route::Native { provider, .. } => choice.provider = provider as u16,
             selector::Route::Schedule(algorithm) => {
                 let key = (algorithm, position.kind, position.root, position.in_place);
+                let placement = self.placement.as_ref().expect("the route was chosen for the team's fabric");
                 let build = || {
-                    Box::new(Program::new(algorithm.schedule(position).map_peers(|rank| members.get(rank))))
+                    Box::new(Program::new(
+                        algorithm.schedule(position, placement).map_peers(|rank| members.get(rank)),
+                    ))
                 };
                 let program = match self.weight < CACHED_WEIGHT || self.programs.contains_key(&key) {
                     true => self.programs.entry(key).or_insert_with(|| {

@@ -144,7 +144,7 @@ impl Case {
 
 fn plain_query(kind: Kind) -> Query {
     let link = Link { latency_ns: 1.0, overhead_ns: 1.0, bytes_per_ns: 1.0, multicast: false, crowding: 1.0 };
-    Query { kind, ranks: 2, bytes: 8, ordered: false, single_pass: false, link }
+    Query { kind, ranks: 2, bytes: 8, ordered: false, single_pass: false, link, spread: None }
 }
 
 /// Every collective with each route that serves it. `None` leaves the choice to the selector.
