@@ -10,6 +10,7 @@ mod port;
 mod queue_pair;
 mod receive;
 pub mod sys;
+mod ud;
 
 pub use choice::ports;
 pub use completion::CompletionQueue;
@@ -19,3 +20,4 @@ pub use memory::{Buffers, MemoryRegion};
 pub use port::{AddressHandle, LinkLayer, Port, PortAddress};
 pub use queue_pair::{QueuePair, Queues, RemoteHalf};
 pub use receive::{ReceiveQueue, SharedReceiveQueue};
+pub use ud::{Ud, UdAddress, qkey};
