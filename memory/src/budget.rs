@@ -1,5 +1,6 @@
 //! How much memory registrations may lock, and how much they do.
 
+use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -51,13 +52,24 @@ pub fn locked_bytes() -> u64 {
     LOCKED_BYTES.load(Relaxed)
 }
 
+/// The bytes that this process may lock, if there is a limit.
+pub fn locked_limit() -> Option<u64> {
+    getrlimit(Resource::Memlock).current.filter(|_| !is_exempt())
+}
+
+fn is_exempt() -> bool {
+    // The kernel honours the capability only in the first user namespace, which maps every id.
+    let in_first_namespace =
+        || fs::read_to_string("/proc/self/uid_map").map_or(true, |map| map.contains(&u32::MAX.to_string()));
+    capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK))
+        && in_first_namespace()
+}
+
 /// Half of the locked-memory limit, which leaves the rest to the transports' pools, and at most a quarter
 /// of the machine's memory.
 pub fn lockable_bytes() -> u64 {
-    let is_exempt = capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
-    let limit = getrlimit(Resource::Memlock).current.filter(|_| !is_exempt).unwrap_or(u64::MAX);
     let machine = rustix::system::sysinfo();
-    (limit / 2).min(machine.totalram * u64::from(machine.mem_unit) / 4)
+    (locked_limit().unwrap_or(u64::MAX) / 2).min(machine.totalram * u64::from(machine.mem_unit) / 4)
 }
 
 /// Counts bytes as locked while it lives.

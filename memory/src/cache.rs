@@ -10,8 +10,9 @@ use unisono_core::settings::Caching;
 
 use crate::budget::{self, Account, Charge};
 use crate::entries::Shelf;
+use crate::registration::Kept;
 use crate::space::len;
-use crate::{CacheStats, Pinned, Registration, Space, process};
+use crate::{CacheStats, Pinned, Registration, Space, process, watch};
 
 /// The most entries that a process keeps of its own memory, and the most of its peers'.
 const CAPACITY: usize = 2048;
@@ -74,10 +75,18 @@ impl RegistrationCache {
             return self.pin_vouched(space, whole, register);
         }
         let wide = space.widen(&range);
-        if !self.is_on || wide.is_empty() || space.is_locking {
+        if !self.may_keep(space, &wide) {
             return self.insist(space, wide, &mut register);
         }
         self.find(space, &wide).map_or_else(|| self.add(space, wide, register), Ok)
+    }
+
+    /// Whether a registration of this range of the process's own memory would be kept for the next call. If
+    /// not, copying may be cheaper. It costs about as much as a hit, and starts watching the range.
+    pub fn keeps(&self, range: Range<u64>) -> bool {
+        let space = Space::locking(0);
+        let is_vouched = process::lock().vouches.covering(&range).is_some();
+        is_vouched || self.may_keep(&space, &space.widen(&range))
     }
 
     /// What this cache has done so far.
@@ -87,6 +96,13 @@ impl RegistrationCache {
 
     fn shelf(&self, space: &Space) -> Shelf {
         Shelf { cache: self.id, space: *space }
+    }
+
+    /// This is also the check for staleness, so it comes before each look-up.
+    fn may_keep(&self, space: &Space, range: &Range<u64>) -> bool {
+        self.is_on
+            && !range.is_empty()
+            && (!space.is_locking || (len(range) <= self.budget && watch::watches(range)))
     }
 
     fn pin_vouched<R: Registration + 'static>(
@@ -104,7 +120,14 @@ impl RegistrationCache {
     }
 
     fn find<R: Registration + 'static>(&self, space: &Space, range: &Range<u64>) -> Option<Pinned<R>> {
-        let pinned = process::lock().entries(space).find(self.shelf(space), range)?.pin::<R>()?;
+        let (_deregistered_after_the_lock, pinned) = {
+            let mut process = process::lock();
+            (
+                process.take_stale(),
+                process.entries(space).find(self.shelf(space), range).and_then(Kept::pin::<R>),
+            )
+        };
+        let pinned = pinned?;
         let is_intact = pinned.is_intact();
         if is_intact { &self.account.hits } else { &self.account.invalidations }.fetch_add(1, Relaxed);
         is_intact.then_some(pinned)
@@ -116,8 +139,14 @@ impl RegistrationCache {
         range: Range<u64>,
         mut register: impl FnMut(Range<u64>) -> Result<Pinned<R>>,
     ) -> Result<Pinned<R>> {
+        if space.is_locking && !watch::owns(&range) {
+            return self.insist(space, range, &mut register);
+        }
         let shelf = self.shelf(space);
-        let hull = process::lock().entries(space).hull(shelf, &range);
+        let (hull, mark) = {
+            let mut process = process::lock();
+            (process.entries(space).hull(shelf, &range), process.watch.mark())
+        };
         let may_merge = hull != range
             && len(&hull) / MOST_GROWTH <= len(&range)
             && self.excess(space, space.locked_bytes(&hull)) == 0;
@@ -125,6 +154,11 @@ impl RegistrationCache {
         let pinned = merged.map_or_else(|| self.insist(space, range, &mut register), Ok)?;
         let _deregistered_after_the_lock = {
             let mut process = process::lock();
+            // Another thread may have freed a neighbour meanwhile. The caller's own part is still good.
+            let is_stale = space.is_locking && process.watch.has_changed_since(mark, &pinned.range());
+            if is_stale || self.excess(space, 0) > 0 {
+                return Ok(pinned);
+            }
             let entries = process.entries(space);
             (
                 entries.insert(shelf, pinned.range(), pinned.to_kept(), self.account.clone()),
@@ -142,11 +176,15 @@ impl RegistrationCache {
         register: &mut impl FnMut(Range<u64>) -> Result<R>,
     ) -> Result<R> {
         let evict = |most, bytes| {
-            let evicted = process::lock().entries(space).evict(most, bytes);
-            !evicted.is_empty()
+            let _deregistered_after_the_lock = process::lock().entries(space).evict(most, bytes);
         };
+        watch::sweep();
         evict(CAPACITY, self.excess(space, space.locked_bytes(&range)));
-        register(range.clone()).or_else(|error| if evict(0, 0) { register(range) } else { Err(error) })
+        register(range.clone()).or_else(|_| {
+            evict(0, 0);
+            watch::await_sweeper();
+            register(range)
+        })
     }
 
     /// By how much locking this many more bytes would exceed the budget.
@@ -159,6 +197,7 @@ impl Drop for RegistrationCache {
     fn drop(&mut self) {
         let _deregistered_after_the_lock =
             process::lock().locking.remove_shelves(|shelf| shelf.cache == self.id);
+        watch::await_sweeper();
     }
 }
 

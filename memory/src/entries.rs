@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::Space;
 use crate::budget::Account;
 use crate::registration::Kept;
+use crate::space::contains;
 
 /// One space of one cache.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,8 +72,6 @@ impl Entries {
         kept: Kept,
         account: Arc<Account>,
     ) -> Vec<Kept> {
-        let contains =
-            |outer: &Range<u64>, inner: &Range<u64>| outer.start <= inner.start && inner.end <= outer.end;
         let nested = self
             .overlapping(shelf, &range)
             .filter(|other| contains(&range, other) || contains(other, &range));
@@ -109,6 +108,21 @@ impl Entries {
             }
         }
         evicted
+    }
+
+    /// Removes the entries of every shelf that overlap the range.
+    pub fn invalidate(&mut self, range: &Range<u64>) -> Vec<Kept> {
+        let mut stale = Vec::new();
+        let mut next = self.by_start.keys().next().map(|key| key.0);
+        while let Some(shelf) = next {
+            stale.extend(self.overlapping(shelf, range).map(|other| (shelf, other.start)));
+            next = self.by_start.range((shelf, u64::MAX)..).next().map(|(key, _)| key.0);
+        }
+        let removed = stale.into_iter().map(|key| self.remove(key));
+        removed
+            .inspect(|entry| _ = entry.account.invalidations.fetch_add(1, Relaxed))
+            .map(|entry| entry.kept)
+            .collect()
     }
 
     pub fn remove_shelves(&mut self, is_closed: impl Fn(Shelf) -> bool) -> Vec<Kept> {

@@ -9,11 +9,13 @@ mod process;
 mod registration;
 mod space;
 mod vouch;
+mod watch;
 
-pub use budget::CacheStats;
+pub use budget::{CacheStats, locked_limit};
 pub use cache::{PeerSpace, RegistrationCache};
 pub use extents::Extents;
 pub use mapping::{Access, Mapping, page_size};
 pub use registration::{Pinned, Registration};
 pub use space::Space;
 pub use vouch::{Vouched, vouch};
+pub use watch::probe;

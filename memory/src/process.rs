@@ -7,7 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, Once, PoisonError, Weak};
 
 use crate::entries::Entries;
+use crate::registration::Kept;
 use crate::vouch::Vouches;
+use crate::watch::Watch;
 use crate::{RegistrationCache, Space};
 
 pub struct Process {
@@ -15,11 +17,16 @@ pub struct Process {
     pub vouches: Vouches,
     pub locking: Entries,
     pub following: Entries,
+    pub watch: Watch,
 }
 
 impl Process {
     pub fn entries(&mut self, space: &Space) -> &mut Entries {
         if space.is_locking { &mut self.locking } else { &mut self.following }
+    }
+
+    pub fn take_stale(&mut self) -> Vec<Kept> {
+        self.watch.apply(&mut self.locking)
     }
 }
 
@@ -28,6 +35,7 @@ static PROCESS: Mutex<Process> = Mutex::new(Process {
     vouches: Vouches::new(),
     locking: Entries::new(),
     following: Entries::new(),
+    watch: Watch::new(),
 });
 static GENERATION: AtomicU64 = AtomicU64::new(0);
 
@@ -66,4 +74,6 @@ extern "C" fn in_child() {
     GENERATION.fetch_add(1, Relaxed);
     (process.locking, process.following) = (Entries::new(), Entries::new());
     process.vouches.clear_registrations();
+    // SAFETY: the C library calls this in the new child.
+    unsafe { process.watch.reset_in_child() };
 }

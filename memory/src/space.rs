@@ -31,3 +31,11 @@ impl Space {
 pub(crate) fn len(range: &Range<u64>) -> u64 {
     range.end - range.start
 }
+
+pub(crate) fn contains(outer: &Range<u64>, inner: &Range<u64>) -> bool {
+    outer.start <= inner.start && inner.end <= outer.end
+}
+
+pub(crate) fn overlaps(one: &Range<u64>, other: &Range<u64>) -> bool {
+    one.start < other.end && other.start < one.end
+}

@@ -1,0 +1,107 @@
+//! The reader, which takes events from the kernel, and the sweeper, which deregisters what they made stale.
+//!
+//! Both stay until the process ends, asleep. Stopping them would take closing the descriptor, and while a
+//! child made without the C library's `fork` held a copy, every `munmap` of watched memory would hang.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Once};
+use std::time::{Duration, Instant};
+use std::{io, mem, ptr, thread};
+
+use super::Watcher;
+
+/// The sweeper lets this much time pass, so that it wakes once for a burst of events.
+const SWEEP_DELAY: Duration = Duration::from_millis(10);
+/// How long to wait for a step of either thread, which only needs a turn on a core.
+pub const PATIENCE: Duration = Duration::from_secs(5);
+
+static IS_SWEEPING: AtomicBool = AtomicBool::new(false);
+static IS_EXITING: AtomicBool = AtomicBool::new(false);
+
+pub fn start(watcher: &'static Watcher) -> io::Result<()> {
+    static PREPARE: Once = Once::new();
+    PREPARE.call_once(|| {
+        stay_loaded();
+        // SAFETY: the handler takes no arguments, and its code stays loaded.
+        unsafe { libc::atexit(on_exit) };
+    });
+    let sweeper = spawn("unisono-sweep", sweep)?;
+    let has_started = Arc::new(AtomicBool::new(false));
+    let announce = has_started.clone();
+    spawn("unisono-unmaps", move || {
+        announce.store(true, SeqCst);
+        // A thread that unmaps waits for this loop, perhaps holding the allocator's lock or the cache's. So
+        // it must not allocate, free or lock.
+        while watcher.userfault.await_event() {
+            watcher.journal.record(|| watcher.userfault.read_event());
+            sweeper.unpark();
+        }
+    })?;
+    // A thread allocates as it starts, so nothing may be watched until that is over.
+    if wait(PATIENCE, || has_started.load(SeqCst)) { Ok(()) } else { Err(io::ErrorKind::TimedOut.into()) }
+}
+
+/// Whether the condition came to hold in time.
+pub fn wait(patience: Duration, mut holds: impl FnMut() -> bool) -> bool {
+    let mut start = None;
+    while !holds() {
+        if start.get_or_insert_with(Instant::now).elapsed() >= patience {
+            return false;
+        }
+        thread::yield_now();
+    }
+    true
+}
+
+/// Waits until the sweeper has deregistered what it has taken.
+pub fn await_sweeper() {
+    wait(PATIENCE, || !IS_SWEEPING.load(SeqCst));
+}
+
+/// Neither thread lives on in a forked child.
+pub fn forget() {
+    IS_SWEEPING.store(false, SeqCst);
+}
+
+fn sweep() {
+    while !IS_EXITING.load(SeqCst) {
+        thread::park();
+        thread::sleep(SWEEP_DELAY);
+        IS_SWEEPING.store(true, SeqCst);
+        if !IS_EXITING.load(SeqCst) {
+            super::sweep();
+        }
+        IS_SWEEPING.store(false, SeqCst);
+    }
+}
+
+/// Keeps the sweeper out of device libraries while their destructors run.
+extern "C" fn on_exit() {
+    IS_EXITING.store(true, SeqCst);
+    await_sweeper();
+}
+
+/// Starts a thread on which none of the program's signal handlers will run.
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<thread::Thread> {
+    // SAFETY: all zeros is a valid signal set, and each pointer is valid or null.
+    unsafe {
+        let (mut all, mut before) = mem::zeroed();
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let spawned = thread::Builder::new().name(name.into()).spawn(work);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
+        Ok(spawned?.thread().clone())
+    }
+}
+
+/// Keeps `dlclose` from unmapping the threads' code. In a program, as opposed to a library, it does nothing.
+fn stay_loaded() {
+    // SAFETY: `dladdr` fills in the name of a loaded object, and opening that again runs none of its code.
+    unsafe {
+        let mut object: libc::Dl_info = mem::zeroed();
+        if libc::dladdr(stay_loaded as *const _, &mut object) != 0 {
+            libc::dlopen(object.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE);
+        }
+    }
+}
