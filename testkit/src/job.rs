@@ -11,6 +11,7 @@ use std::{env, io, thread};
 use unisono::Context;
 
 use crate::supervisor::{MARK, Output, Supervisor, emulator};
+use crate::{clear_settings, is_root};
 
 /// Which of its test's jobs a process belongs to.
 const NUMBER: &str = "TEST_JOB_NUMBER";
@@ -105,8 +106,7 @@ impl Job {
 
     /// Runs the ranks as a user without root, if the test has root.
     pub fn unprivileged(self) -> Self {
-        // SAFETY: it takes no pointer.
-        if unsafe { libc::geteuid() } != 0 {
+        if !is_root() {
             return self;
         }
         let wrapper = format!("setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups --pdeathsig keep");
@@ -169,12 +169,4 @@ impl Rank {
         clear_settings(&mut command).envs(self.variables.iter().cloned());
         command
     }
-}
-
-/// Keeps the user's settings away from a test.
-pub fn clear_settings(command: &mut Command) -> &mut Command {
-    for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"UNISONO_")) {
-        command.env_remove(name);
-    }
-    command
 }

@@ -4,13 +4,19 @@
 #![allow(missing_docs)]
 
 mod checks;
+mod command;
+pub mod faults;
 mod job;
 pub mod model;
+pub mod network;
 pub mod signals;
 mod suite;
 mod supervisor;
+mod traffic;
 
 pub use checks::*;
-pub use job::{Job, clear_settings, directory, is_rank, rank, skip};
+pub use command::*;
+pub use job::{Job, directory, is_rank, rank, skip};
 pub use suite::{Suite, around};
 pub use supervisor::Output;
+pub use traffic::Traffic;

@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::time::Duration;
 use std::{fs, thread};
 
+use unisono::Context;
+
 use super::job::{directory, rank};
 
 pub fn raise(name: &str) {
@@ -27,8 +29,22 @@ pub fn wait(name: &str) -> String {
 
 /// No rank leaves before the first `ranks` have entered.
 pub fn meet(name: &str, ranks: u32) {
+    meet_while(name, ranks, || {});
+}
+
+/// [`meet`] for the whole job, where a peer may need this rank to send something again.
+pub fn meet_progressing(name: &str, context: &Context) {
+    meet_while(name, context.world().size(), || context.progress());
+}
+
+fn meet_while(name: &str, ranks: u32, work: impl Fn()) {
     raise(&format!("{name}-{}", rank()));
-    (0..ranks).for_each(|rank| drop(wait(&format!("{name}-{rank}"))));
+    for rank in 0..ranks {
+        until(|| {
+            work();
+            peek(&format!("{name}-{rank}"))
+        });
+    }
 }
 
 pub fn until<T>(mut poll: impl FnMut() -> Option<T>) -> T {

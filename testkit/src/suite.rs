@@ -10,11 +10,11 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use unisono::raw::Task;
-use unisono::{Collective, Context, Kind, Op, Result, Team};
+use unisono::{Collective, Context, Kind, Result, Team};
 use unisono_algorithms::Algorithm;
 
+use crate::calls;
 use crate::model::{Arithmetic, Case, Memory, Participant, arithmetics, cases, draw, routes};
-use crate::{calls, messages};
 
 /// How often a call that can be restarted is.
 const STARTS: u64 = 3;
@@ -86,6 +86,7 @@ impl<'a> Suite<'a> {
         let _note = NoteOnPanic(&route, mode, &case);
         let starts = self.run(&case, mode).unwrap();
         assert_eq!(calls(self.context, kind, route.as_deref()), before + starts);
+        self.world.force_route(None).unwrap();
     }
 
     /// Returns how often the call was started.
@@ -131,14 +132,6 @@ impl<'a> Suite<'a> {
             mine.check();
         }
         Ok(())
-    }
-
-    /// Fails unless some rank has sent by each of these.
-    pub fn assert_used(&self, mechanisms: &[&str]) {
-        self.world.force_route(None).unwrap();
-        let mut sent: Vec<_> = mechanisms.iter().map(|name| messages(self.context, name)).collect();
-        sent.chunks_mut(1).for_each(|count| self.world.allreduce_in_place(count, Op::Sum).unwrap());
-        assert!(self.world.size() == 1 || !sent.contains(&0), "{mechanisms:?} sent {sent:?}");
     }
 }
 

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use unisono::{Context, Kind};
 
-use crate::harness::{Job, Mechanism, Suite, around, rank};
+use crate::harness::{Job, Mechanism, Suite, Traffic, around, rank};
 use crate::model::{Arithmetic, arithmetics, routes};
 
 const SLOT_BYTES: usize = 24;
@@ -35,7 +35,9 @@ fn conforms_on(mechanism: Mechanism, repeats: usize) {
         mechanism.job(ranks).run(|context| {
             let mut suite = suite(context, mechanism);
             suite.on_every_route(repeats, |_| edges());
-            suite.assert_used(&["slots", mechanism.name()]);
+            if ranks > 1 {
+                Traffic::of(context).assert_used(&["slots", mechanism.name()]);
+            }
         });
     }
 }
@@ -82,7 +84,7 @@ fn ranks_may_each_use_another_mechanism() {
     job.run(|context| {
         let mut suite = suite(context, choices[rank() as usize].0);
         suite.on_every_route(3, |_| edges());
-        suite.assert_used(&Mechanism::ALL.map(Mechanism::name));
+        Traffic::of(context).assert_used(&Mechanism::ALL.map(Mechanism::name));
     });
 }
 
@@ -97,7 +99,7 @@ fn every_route_conforms_on_messages_that_need_credit() {
                 let pieces = if is_cut { ranks as usize } else { 1 };
                 (64 * fragment_bytes() * pieces..82 * fragment_bytes() * pieces).boxed()
             });
-            suite.assert_used(&[mechanism.name()]);
+            Traffic::of(context).assert_used(&[mechanism.name()]);
         });
     }
 }
@@ -134,7 +136,7 @@ fn a_users_element_may_be_larger_than_a_fragment() {
             for (kind, route) in routes().filter(|(kind, _)| kind.reduces()) {
                 suite.try_one(kind, route, select(huge.clone()), 1..6 * POOL_BLOCK_BYTES);
             }
-            suite.assert_used(&[mechanism.name()]);
+            Traffic::of(context).assert_used(&[mechanism.name()]);
         });
     }
 }

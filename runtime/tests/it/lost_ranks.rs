@@ -2,28 +2,12 @@
 
 use std::ffi::CString;
 use std::time::Duration;
-use std::{fs, process, thread};
+use std::{process, thread};
 
-use unisono::{Collective, Context, ErrorKind, Op, TeamRank};
+use unisono::{Collective, Context, ErrorKind, TeamRank};
 
-use crate::harness::{
-    Job, Mechanism, assert_fails, assert_works, directory, duplicate, rank, signals, team_of,
-};
-
-const VICTIM: u32 = 2;
-
-/// The same clock in every process.
-fn now() -> Duration {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the pointer is valid.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
-}
-
-fn send_signal(process: u32, signal: i32) {
-    // SAFETY: it takes no pointer.
-    assert_eq!(unsafe { libc::kill(process as i32, signal) }, 0);
-}
+use crate::harness::faults::{self, VICTIM};
+use crate::harness::{Job, Mechanism, assert_fails, assert_works, directory, duplicate, rank, signals};
 
 /// The child keeps all of this process's descriptors and mappings until the job is over.
 fn fork_idle_child() {
@@ -42,32 +26,9 @@ fn fork_idle_child() {
 
 fn lose_a_rank_amid_calls(mechanism: Mechanism, route: &str, bytes: usize, before_death: fn()) {
     mechanism.job(5).env("UNISONO_ROUTE", route).losing(VICTIM, libc::SIGKILL).run(|context| {
-        let world = context.world();
-        let [mut source, mut sums] = [(); 2].map(|()| mechanism.allocate(context, bytes));
-        let (source, sums) = ((*source).as_mut(), (*sums).as_mut());
-        source.fill(1);
-        let mut call = || {
-            sums.fill(0);
-            world.allreduce(&*source, &mut *sums, Op::Sum).map(|()| assert!(sums.iter().all(|&sum| sum == 5)))
-        };
-        call().unwrap();
-        signals::meet("running", 5);
-        if rank() == VICTIM {
-            before_death();
-            thread::spawn(|| {
-                thread::sleep(Duration::from_millis(30));
-                signals::publish("death", now().as_micros());
-                send_signal(process::id(), libc::SIGKILL);
-            });
-        }
-        let outcome = std::iter::repeat_with(call).find(Result::is_err).unwrap();
-        let delay = now() - Duration::from_micros(signals::wait("death").parse().unwrap());
-        let error = assert_fails(outcome, ErrorKind::PeerLost, &["rank 2 (", "has died"]);
-        assert_eq!(error.rank(), Some(TeamRank(VICTIM)));
+        let buffers = [(); 2].map(|()| mechanism.allocate(context, bytes));
+        let delay = faults::kill_amid_calls(context, buffers, before_death);
         assert!(delay < Duration::from_secs(1), "it took {delay:?}");
-
-        let survivors = team_of(context, &[0, 1, 3, 4]);
-        assert_works(&survivors);
     });
 }
 
@@ -132,17 +93,13 @@ fn a_stopped_rank_is_no_error_and_is_named_in_one_warning() {
             let world = context.world();
             world.broadcast(&mut [0_u8; 12], 1).unwrap();
             if rank() == 1 {
-                signals::publish("sleeper", process::id());
-                // SAFETY: it takes no pointer. Unlike `kill`, it stops this thread before it returns.
-                unsafe { libc::raise(libc::SIGSTOP) };
+                faults::stop();
             } else {
-                let sleeper: u32 = signals::wait("sleeper").parse().unwrap();
-                let status = || fs::read_to_string(format!("/proc/{sleeper}/status")).unwrap();
-                signals::until(|| status().contains("(stopped)").then_some(()));
+                let sleeper = faults::wait_until_stopped();
                 thread::spawn(move || {
                     signals::until(|| signals::own_stderr().find(WARNING));
                     thread::sleep(Duration::from_millis(400));
-                    send_signal(sleeper, libc::SIGCONT);
+                    sleeper.resume();
                 });
             }
             assert_works(&world);

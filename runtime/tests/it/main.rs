@@ -10,9 +10,11 @@ mod events;
 mod footprint;
 mod harness;
 mod isolation;
+mod loopback;
 mod lost_ranks;
 mod mismatches;
 mod providers;
+mod strangers;
 mod teams;
 
 use testkit::model;

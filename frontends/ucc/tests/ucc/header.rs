@@ -9,7 +9,9 @@ use std::fs;
 use std::mem::offset_of;
 use std::process::Command;
 
-use crate::toolchain::{FOLDER, LIBRARY, c_compiler, output_of};
+use testkit::output_of;
+
+use crate::toolchain::{FOLDER, LIBRARY, c_compiler};
 
 /// What `abi.rs` declares is read from its text, so that nothing can be added to it unchecked.
 const SOURCE: &str = include_str!("../../src/abi.rs");

@@ -1,17 +1,16 @@
 //! Starts jobs with Open MPI's launcher, and reads from their statistics what Unisono ran.
 
-use std::collections::BTreeMap;
-use std::env;
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::{Command, Stdio};
+
+use testkit::clear_settings;
 
 use crate::toolchain::{LIBRARY, PREFIX, program};
 
 /// The launcher, ready for more options and a program. No traffic leaves the machine.
 pub fn mpirun(ranks: u32) -> Command {
     let mut command = Command::new(PREFIX.join("bin/mpirun"));
-    for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"UNISONO_")) {
-        command.env_remove(name);
-    }
+    clear_settings(&mut command);
     let options = "--allow-run-as-root --oversubscribe --bind-to none --timeout 150 --mca pml ob1 \
                    --mca btl_tcp_if_include lo --mca mpi_yield_when_idle 1 \
                    -x UCX_TLS=self,sm -x UNISONO_STATS=1";
@@ -104,6 +103,16 @@ impl Job {
             "no {pieces:?} in: {}",
             self.stderr
         );
+        self
+    }
+
+    /// Asserts that the statistics show these transports, and no other.
+    #[track_caller]
+    pub fn assert_used_only(&self, transports: &[&str]) -> &Self {
+        let named = self.stderr.split_whitespace().filter_map(|word| word.strip_prefix("transport="));
+        // That one is the layer above all networks.
+        let used: BTreeSet<_> = named.filter(|&name| name != "net").collect();
+        assert_eq!(used, transports.iter().copied().collect());
         self
     }
 

@@ -4,5 +4,6 @@ mod header;
 mod interface;
 mod job;
 mod mpi4py;
+mod networks;
 mod open_mpi;
 mod toolchain;

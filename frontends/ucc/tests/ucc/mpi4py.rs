@@ -4,8 +4,10 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
+use testkit::output_of;
+
 use crate::job::{Job, with_drop_in};
-use crate::toolchain::{PREFIX, output_of};
+use crate::toolchain::PREFIX;
 
 fn python() -> PathBuf {
     PREFIX.join("bin/python")

@@ -6,6 +6,8 @@ use std::process::Command;
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::{env, fs};
 
+use testkit::{is_in_vm, output_of};
+
 pub static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| {
     env::var_os("MPI_PREFIX").expect("MPI_PREFIX is not set; run `cargo xtask test mpi`").into()
 });
@@ -19,21 +21,21 @@ pub static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
 
 /// The current build, under its soname. `cargo test` does not build a cdylib.
 pub static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
+    let library = FOLDER.join("libucc.so.1");
+    if is_prebuilt(&library) {
+        return library;
+    }
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
     let (profile, folder) = if cfg!(debug_assertions) { ("dev", "debug") } else { ("release", "release") };
     let build = ["build", "--package", env!("CARGO_PKG_NAME"), "--profile", profile, "--target-dir"];
     output_of(Command::new(env!("CARGO")).args(build).arg(target));
-    let library = FOLDER.join("libucc.so.1");
     fs::copy(target.join(folder).join("libucc.so"), &library).unwrap();
     library
 });
 
-/// The standard output of a command that must succeed.
-#[track_caller]
-pub fn output_of(command: &mut Command) -> String {
-    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
+/// A build in the virtual machine would take minutes, so there the files of the last run outside it serve.
+fn is_prebuilt(file: &Path) -> bool {
+    is_in_vm() && file.exists()
 }
 
 pub fn c_compiler() -> Command {
@@ -49,7 +51,7 @@ pub fn c_compiler() -> Command {
 pub fn program(name: &str) -> PathBuf {
     static COMPILED: LazyLock<Mutex<HashSet<String>>> = LazyLock::new(Mutex::default);
     let (binary, mut compiled) = (FOLDER.join(name), COMPILED.lock().unwrap_or_else(PoisonError::into_inner));
-    if !compiled.contains(name) {
+    if !compiled.contains(name) && !is_prebuilt(&binary) {
         let mut compiler = c_compiler();
         compiler
             .arg(format!("{}/tests/programs/{name}.c", env!("CARGO_MANIFEST_DIR")))

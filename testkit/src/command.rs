@@ -1,0 +1,38 @@
+//! Runs the programs that tests need beside their ranks.
+
+use std::env;
+use std::process::Command;
+
+/// The command of a line whose words have spaces between them.
+pub fn command(line: &str) -> Command {
+    let mut words = line.split_whitespace();
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words);
+    command
+}
+
+/// The standard output of a command that must succeed.
+#[track_caller]
+pub fn output_of(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// Keeps the user's settings away from a test.
+pub fn clear_settings(command: &mut Command) -> &mut Command {
+    for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"UNISONO_")) {
+        command.env_remove(name);
+    }
+    command
+}
+
+pub fn is_root() -> bool {
+    // SAFETY: it takes no pointer.
+    unsafe { libc::geteuid() == 0 }
+}
+
+/// Whether this is the guest of `hwtests/softroce-vm`, which is slow, and whose network a test may break.
+pub fn is_in_vm() -> bool {
+    env::var_os("SOFTROCE_VM").is_some()
+}
