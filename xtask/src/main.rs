@@ -1,9 +1,9 @@
 //! Tests and installs Unisono: `cargo xtask test` and `cargo xtask install`.
 
 mod conda;
-#[allow(dead_code)]
 mod debian;
 mod install;
+mod networks;
 mod summary;
 mod tiers;
 
@@ -15,7 +15,7 @@ use anyhow::{Result, bail};
 use xshell::Shell;
 
 const USAGE: &str = "\
-usage: cargo xtask test [TIER...]       tiers: lint, rust, mpi (the default set) and aarch64
+usage: cargo xtask test [TIER...]       tiers: lint, rust, mpi, namespaces, rdma (the default set) and aarch64
        cargo xtask install --prefix DIR";
 
 fn main() -> ExitCode {

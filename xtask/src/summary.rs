@@ -44,7 +44,7 @@ pub fn run(shell: &Shell, tiers: &[&Tier]) -> Result<()> {
             failed.push(tier.name);
         }
         let (Ok(words) | Err(words)) = verdict;
-        lines.push(format!("{:<8} {:>7.1} s  {words}", tier.name, start.elapsed().as_secs_f64()));
+        lines.push(format!("{:<10} {:>7.1} s  {words}", tier.name, start.elapsed().as_secs_f64()));
     }
     println!("\n== summary ==\n{}", lines.join("\n"));
     ensure!(failed.is_empty(), "failed: {}", failed.join(", "));

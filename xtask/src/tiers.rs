@@ -5,8 +5,9 @@ use std::env;
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use crate::conda;
+use crate::networks::{self, OVER_VERBS};
 use crate::summary::require;
+use crate::{conda, debian};
 
 pub struct Tier {
     pub name: &'static str,
@@ -19,6 +20,8 @@ const TIERS: &[Tier] = &[
     Tier { name: "lint", is_default: true, run: lint },
     Tier { name: "rust", is_default: true, run: rust },
     Tier { name: "mpi", is_default: true, run: mpi },
+    Tier { name: "namespaces", is_default: true, run: networks::namespaces },
+    Tier { name: "rdma", is_default: true, run: networks::rdma },
     Tier { name: "aarch64", is_default: false, run: aarch64 },
 ];
 
@@ -46,7 +49,11 @@ fn lint(shell: &Shell) -> Result<()> {
     let listing = cmd!(shell, "git ls-files -z -- *.c *.h").read()?;
     let c_files = listing.split_terminator('\0');
     cmd!(shell, "{tools}/clang-format --style=file --dry-run -Werror {c_files...}").run()?;
-    let scripts = ["benches/peers/compare"];
+    debian::ensure(shell, &["shellcheck"])?;
+    let listing = cmd!(shell, "git grep -lzE '^#!.*[/ ](ba)?sh$'").read()?;
+    shell.cmd("shellcheck").args(listing.split_terminator('\0')).run()?;
+    let listing = cmd!(shell, "git ls-files -z -- *.py benches/peers/compare").read()?;
+    let scripts: &Vec<_> = &listing.split_terminator('\0').collect();
     cmd!(shell, "{tools}/ruff check --no-cache {scripts...}").run()?;
     cmd!(shell, "{tools}/ruff format --no-cache --diff {scripts...}").run()?;
     Ok(cmd!(shell, "{tools}/mypy --strict --cache-dir /dev/null {scripts...}").run()?)
@@ -58,7 +65,9 @@ fn rust(shell: &Shell) -> Result<()> {
 
 fn mpi(shell: &Shell) -> Result<()> {
     let prefix = conda::MPI.ensure(shell)?;
-    Ok(cmd!(shell, "cargo test -p unisono-ucc -- --ignored").env("MPI_PREFIX", prefix).run()?)
+    Ok(cmd!(shell, "cargo test -p unisono-ucc -- --ignored --skip {OVER_VERBS}")
+        .env("MPI_PREFIX", prefix)
+        .run()?)
 }
 
 fn aarch64(shell: &Shell) -> Result<()> {

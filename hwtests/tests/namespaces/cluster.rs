@@ -1,0 +1,113 @@
+//! Nodes on a switch: network namespaces, joined by veth pairs to a bridge in one more.
+//!
+//! The namespaces have no names, and each lasts as long as a process that waits for the test to end. So the
+//! host's network is never touched, and nothing is left behind. In a rank, all of this does nothing.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Stdio};
+
+use testkit::{Job, command, is_rank, is_root, output_of};
+
+pub const INTERFACE: &str = "eth0";
+pub const SUBNET: &str = "10.78.0.0/24";
+
+struct Namespace(Option<Child>);
+
+impl Namespace {
+    fn new(unshare: &str) -> Self {
+        Self((!is_rank()).then(|| {
+            let mut holder = command(unshare);
+            holder.args(["sh", "-c", "echo && read -r _"]).stdin(Stdio::piped()).stdout(Stdio::piped());
+            let mut holder = holder.spawn().unwrap();
+            let ready = BufReader::new(holder.stdout.take().unwrap()).lines().next();
+            assert!(ready.is_some(), "`{unshare}` is refused");
+            holder
+        }))
+    }
+
+    fn process(&self) -> u32 {
+        self.0.as_ref().map_or(0, Child::id)
+    }
+
+    /// The wrapper that runs a command inside.
+    fn entry(&self) -> String {
+        let user = if is_root() { "" } else { "--user --preserve-credentials" };
+        format!("nsenter --target {} {user} --net", self.process())
+    }
+
+    /// The kernel notices it a little after both ends are up.
+    fn wait_for_carrier(&self, interface: &str) {
+        self.run(&format!("until ip link show {interface} | grep -q 'state UP'; do sleep 0.02; done"));
+    }
+
+    fn run(&self, script: &str) -> String {
+        if is_rank() { String::new() } else { output_of(command(&self.entry()).args(["sh", "-ec", script])) }
+    }
+}
+
+impl Drop for Namespace {
+    fn drop(&mut self) {
+        // This closes its input.
+        self.0.iter_mut().for_each(|holder| _ = holder.wait());
+    }
+}
+
+pub struct Cluster {
+    switch: Namespace,
+    nodes: Vec<Namespace>,
+}
+
+impl Cluster {
+    pub fn new(nodes: u32) -> Self {
+        let switch =
+            Namespace::new(if is_root() { "unshare --net" } else { "unshare --net --map-root-user" });
+        switch.run("ip link add switch up type bridge");
+        let plug = |number| {
+            let node = Namespace::new(&format!("{} unshare --net", switch.entry()));
+            switch.run(&format!(
+                "ip link add port{number} up master switch type veth peer name {INTERFACE} netns {}",
+                node.process()
+            ));
+            let address = SUBNET.replace("0/", &format!("{}/", number + 1));
+            node.run(&format!(
+                "ip link set lo up; ip address add {address} dev {INTERFACE}; ip link set {INTERFACE} up"
+            ));
+            node.wait_for_carrier(INTERFACE);
+            switch.wait_for_carrier(&format!("port{number}"));
+            node
+        };
+        Self { nodes: (0..nodes).map(plug).collect(), switch }
+    }
+
+    /// A rank for each entry, which is the number of its node. No setting tells the ranks where they are.
+    pub fn job(&self, nodes: &[u32]) -> Job {
+        let job = Job::placed(nodes).under_by_node(|node| self.nodes[node as usize].entry());
+        // A namespace does not hide the machine's RDMA devices.
+        job.env("UNISONO_TRANSPORTS", "shm,tcp")
+    }
+
+    /// Sets one of a node's kernel parameters.
+    pub fn write(&self, node: usize, path: &str, value: &str) {
+        self.nodes[node].run(&format!("echo {value} >{path}"));
+    }
+
+    /// Gives a node an interface that is up, and leads nowhere.
+    pub fn add_dead_end(&self, node: usize, name: &str, address: &str) {
+        self.nodes[node].run(&format!(
+            "ip link add {name} up type veth peer name far-{name}; ip link set far-{name} up
+             ip address add {address} dev {name}"
+        ));
+        self.nodes[node].wait_for_carrier(name);
+    }
+
+    /// The node's interface stays up, and nothing answers on it.
+    pub fn unplug(&self, node: usize) {
+        self.switch.run(&format!("ip link set port{node} nomaster"));
+    }
+
+    /// As the switch has counted them.
+    pub fn bytes_sent_by(&self, node: usize) -> u64 {
+        let row = self.switch.run(&format!("grep port{node}: /proc/net/dev | cut -d : -f 2"));
+        row.split_whitespace().next().unwrap().parse().unwrap()
+    }
+}

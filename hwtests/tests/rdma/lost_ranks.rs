@@ -1,0 +1,35 @@
+//! Ranks that die or stop, where no socket closes to say so.
+
+use testkit::network::{a_stopped_rank_is_no_error, survivors_name_a_killed_rank};
+
+use crate::fabric::job;
+
+const NODES: [u32; 3] = [0, 1, 2];
+/// Long enough for RDMA reads.
+const LONG: usize = 512 << 10;
+
+#[test]
+#[ignore = "needs an RDMA port"]
+fn survivors_name_a_killed_rank_on_rc() {
+    for bytes in [8, LONG] {
+        survivors_name_a_killed_rank(job(&NODES, "rc"), "rc", bytes);
+    }
+}
+
+#[test]
+#[ignore = "needs an RDMA port"]
+fn survivors_name_a_killed_rank_on_ud() {
+    survivors_name_a_killed_rank(job(&NODES, "ud"), "ud", 8);
+}
+
+#[test]
+#[ignore = "needs an RDMA port"]
+fn a_stopped_rank_is_no_error_on_rc() {
+    a_stopped_rank_is_no_error(job(&NODES, "rc"), "rc", LONG);
+}
+
+#[test]
+#[ignore = "needs an RDMA port"]
+fn a_stopped_rank_is_no_error_on_ud() {
+    a_stopped_rank_is_no_error(job(&NODES, "ud"), "ud", LONG);
+}

@@ -1,0 +1,9 @@
+//! Collectives over verbs, on real NICs or on Soft-RoCE. `cargo xtask test rdma` runs these, one at a time,
+//! since some break the network or count its packets.
+
+mod conformance;
+mod fabric;
+mod fallback;
+mod lost_ranks;
+mod packets;
+mod sabotage;

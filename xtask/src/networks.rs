@@ -1,0 +1,83 @@
+//! The tiers that cross nodes: verbs on real NICs or in a virtual machine, and TCP in network namespaces.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use xshell::{Shell, cmd};
+
+use crate::summary::skip;
+use crate::{conda, debian};
+
+const VM: &str = "hwtests/softroce-vm";
+/// Marks the drop-in's tests that belong to the `rdma` tier.
+pub const OVER_VERBS: &str = "over_verbs";
+
+/// Runs each binary after the first, and then the first with a filter, even if one fails. Tests take turns,
+/// since some break the network or count its packets.
+const RUN_ALL: &str = r#"filter=$1 drop_in=$2; shift 2
+for binary; do "$binary" --ignored --test-threads=1 || failed=1; done
+"$drop_in" --ignored --test-threads=1 "$filter" && [ -z "$failed" ]"#;
+
+pub fn rdma(shell: &Shell) -> Result<()> {
+    debian::ensure(shell, &["libibverbs-dev", "ibverbs-providers"])?;
+    let _prefix = shell.push_env("MPI_PREFIX", conda::MPI.ensure(shell)?);
+    let mut binaries =
+        build(shell, &[test_targets(shell, "unisono-verbs")?, vec!["rdma".into(), "ucc".into()]].concat())?;
+    let drop_in = binaries.pop().context("the drop-in has no tests")?;
+    let mut runner = Vec::new();
+    if !has_active_port(shell) {
+        let packages = cmd!(shell, "{VM} --packages").read()?;
+        debian::ensure(shell, &packages.split(' ').collect::<Vec<_>>())?;
+        // This builds the library and the C program, which would take minutes in the guest.
+        cmd!(shell, "{drop_in} --ignored every_collective_runs_over_tcp").run()?;
+        runner = vec![VM, "--devices", "3", "--timeout", "1200", "--"];
+    }
+    Ok(cmd!(shell, "env {runner...} sh -c {RUN_ALL} sh {OVER_VERBS} {drop_in} {binaries...}")
+        .quiet()
+        .run()?)
+}
+
+pub fn namespaces(shell: &Shell) -> Result<()> {
+    debian::ensure(shell, &["iproute2"])?;
+    let is_allowed = |user: &[&str]| cmd!(shell, "unshare --net {user...} true").quiet().output().is_ok();
+    if !is_allowed(&[]) && !is_allowed(&["--map-root-user"]) {
+        return Err(skip("network namespaces are refused; run it as root, or allow user namespaces".into()));
+    }
+    Ok(cmd!(shell, "cargo test --workspace --test namespaces -- --ignored").run()?)
+}
+
+fn has_active_port(shell: &Shell) -> bool {
+    let search = "grep -qs 'ACTIVE$' /sys/class/infiniband/*/ports/*/state";
+    cmd!(shell, "sh -c {search}").quiet().run().is_ok()
+}
+
+/// The names of a package's integration tests.
+fn test_targets(shell: &Shell, package: &str) -> Result<Vec<String>> {
+    let metadata: Value =
+        serde_json::from_str(&cmd!(shell, "cargo metadata --no-deps --format-version 1").read()?)?;
+    let packages = metadata["packages"].as_array().into_iter().flatten();
+    let targets =
+        packages.filter(|found| found["name"] == package).filter_map(|found| found["targets"].as_array());
+    let tests = targets.flatten().filter(|target| target["kind"][0] == "test");
+    Ok(tests.filter_map(|target| Some(target["name"].as_str()?.to_owned())).collect())
+}
+
+/// The binaries of those integration tests, in that order.
+fn build(shell: &Shell, names: &[String]) -> Result<Vec<PathBuf>> {
+    let options = names.iter().flat_map(|name| ["--test", name]);
+    // With the features of the whole workspace, what the `rust` tier has built serves again.
+    let build =
+        cmd!(shell, "cargo test --workspace --no-run {options...} --message-format json-render-diagnostics");
+    let messages: Vec<Value> =
+        build.read()?.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
+    let find = |name: &String| {
+        let is_it = |target: &Value| target["name"] == **name && target["kind"][0] == "test";
+        let binary = messages
+            .iter()
+            .find(|message| is_it(&message["target"]))
+            .and_then(|message| message["executable"].as_str());
+        binary.map(PathBuf::from).with_context(|| format!("cargo did not build the test {name}"))
+    };
+    names.iter().map(find).collect()
+}
