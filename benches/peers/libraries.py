@@ -1,0 +1,61 @@
+"""The libraries that are compared: how each is installed, and how a program is built for it."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+HERE = Path(__file__).resolve().parent
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "unisono-peers"
+PACKAGES = {"ompi": ["openmpi=5", "ucc", "ucx"], "mpich": ["mpich"], "impi": ["impi_rt"]}
+
+
+class Library(NamedTuple):
+    mpi: str
+    flags: list[str]
+
+    @property
+    def home(self) -> Path:
+        return CACHE / self.mpi
+
+
+OB1 = ["--mca", "pml", "ob1"]
+UCX = ["--mca", "pml", "ucx", "--mca", "pml_ucx_tls", "any", "--mca", "pml_ucx_devices", "any"]
+UCC = ["--mca", "coll_ucc_enable", "1", "--mca", "coll_ucc_priority", "100"]
+PEERS = {
+    "ucc": Library("ompi", OB1 + UCC),
+    "openmpi": Library("ompi", OB1),
+    "openmpi-ucx": Library("ompi", UCX),
+    "mpich": Library("mpich", []),
+    "intel-mpi": Library("impi", []),
+}
+
+
+def ours(prefix: Path) -> dict[str, Library]:
+    """The front doors that are installed under the prefix."""
+    doors = {
+        "unisono-ucc": (prefix / "lib/unisono/libucc.so.1", OB1 + UCC),
+    }
+    return {
+        name: Library("ompi", [*flags, "-x", f"LD_PRELOAD={lib}"])
+        for name, (lib, flags) in doors.items()
+        if lib.exists()
+    }
+
+
+def install(mpi: str) -> Path:
+    home = CACHE / mpi
+    if not (home / "bin/mpiexec").exists():
+        create = ["micromamba", "create", "-qy", "-p", str(home), "--override-channels", "-c", "conda-forge"]
+        subprocess.run(create + PACKAGES[mpi], check=True, stdout=sys.stderr)
+    return home
+
+
+def build(mpi: str, program: str) -> None:
+    home = install(mpi)
+    # Intel MPI's runtime has no headers, and shares MPICH's binary interface.
+    headers, library = (home, "libmpi.so") if mpi == "ompi" else (install("mpich"), "libmpi.so.12")
+    source = HERE / f"{program}.c"
+    link = [f"-L{home}/lib", f"-Wl,-rpath,{home}/lib", f"-l:{library}"]
+    subprocess.run(["gcc", "-O2", f"-I{headers}/include", source, "-o", home / program, *link], check=True)

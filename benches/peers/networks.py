@@ -1,0 +1,117 @@
+"""Starts a job whose ranks talk through shared memory, TCP or Soft-RoCE, and proves that they did."""
+
+import csv
+import os
+import subprocess
+import sys
+
+from libraries import CACHE, HERE, PEERS, Library
+
+Rows = list[list[str]]
+
+ENV = os.environ | {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_btl": "self,sm",
+    "I_MPI_FABRICS": "shm",
+    "I_MPI_ROOT": str(CACHE / "impi"),
+    "UCX_TLS": "sm,self",
+}
+CORES = sorted(os.sched_getaffinity(0))
+
+
+def output(library: Library, command: list[str]) -> Rows:
+    env = ENV | {"PATH": f"{library.home / 'bin'}:{ENV['PATH']}"}
+    done = subprocess.run(
+        ["timeout", "600", *command], check=True, env=env, stdout=subprocess.PIPE, text=True
+    )
+    return list(csv.reader(done.stdout.splitlines()))
+
+
+def exported(*variables: str) -> list[str]:
+    return [word for variable in variables for word in ("-x", variable)]
+
+
+class Node:
+    """All ranks on this machine. The other networks differ from it."""
+
+    peers = ",".join(PEERS)
+    sizes = "8,64,512,4096,32768,262144,2097152,16777216"
+    programs: tuple[str, ...] = ("collbench",)
+
+    def enter(self) -> None:
+        """Starts this script again where the network is."""
+
+    def placement(self, library: Library, ranks: int) -> list[str]:
+        """The launcher's last options, and what each rank is started through."""
+        crowded = ranks > len(CORES)
+        return {
+            "ompi": ["--oversubscribe", "--bind-to", "none" if crowded else "core"],
+            "mpich": [] if crowded else ["-bind-to", "core"],
+            "impi": ["-genv", "I_MPI_WAIT_MODE", "1"] if crowded else [],
+        }[library.mpi]
+
+    def command(self, library: Library, ranks: int, program: str, *arguments: str) -> list[str]:
+        launcher = [f"{library.home}/bin/mpiexec", "-n", str(ranks), *library.flags]
+        return [*launcher, *self.placement(library, ranks), f"{library.home}/{program}", *arguments]
+
+    def prove(self, name: str, library: Library) -> None:
+        """Prints counters of the library's traffic, and exits unless it took this network."""
+
+
+class Tcp(Node):
+    """Two namespaces joined by veth, with one rank each."""
+
+    peers = "ucc"
+    sizes = "8,64,512,4096,32768,262144,1048576,4194304"
+    # Below those that the kernel hands out, so that Open MPI's own connections never use them.
+    UCX_PORTS, OWN_PORTS = "20000-20099", "20100-20199"
+
+    def placement(self, library: Library, ranks: int) -> list[str]:
+        ucx = exported("UCX_TLS=tcp,self", "UCX_NET_DEVICES=eth0", f"UCX_TCP_PORT_RANGE={self.UCX_PORTS}")
+        unisono = exported("UNISONO_TRANSPORTS=tcp", f"UNISONO_TCP_PORTS={self.OWN_PORTS}")
+        # Open MPI would bind both to the first core of their nodes.
+        pin = f'exec taskset -c $((OMPI_COMM_WORLD_RANK ? {CORES[-1]} : {CORES[0]})) "$@"'
+        nodes = ["--host", "node0,node1", "--bind-to", "none", "--mca", "btl", "self,tcp"]
+        return [*nodes, *ucx, *unisono, "sh", "-c", pin, "sh"]
+
+    def command(self, library: Library, ranks: int, program: str, *arguments: str) -> list[str]:
+        return [f"{HERE}/two-nodes", *super().command(library, ranks, program, *arguments)]
+
+    def prove(self, name: str, library: Library) -> None:
+        block = 1 << 20
+        script, *job = self.command(library, 2, "collbench", "allreduce", str(block))
+        ports = self.UCX_PORTS if name in PEERS else self.OWN_PORTS
+        sent, own = map(int, output(library, [script, "--count", ports, *job])[-1][1:])
+        print(f"{name}: {sent} bytes crossed the veth in a trial, {own} of them on its ports {ports}")
+        if (sent if name == "openmpi" else own) < max(10 * block, 0.9 * sent):
+            sys.exit(f"{name} did not carry its collectives over the veth")
+
+
+class SoftRoce(Node):
+    """A virtual machine, in which even ranks use rxe0 and odd ones rxe1."""
+
+    peers = "ucc"
+    sizes = "8,512,4096,32768,262144"
+    programs = ("collbench", "packets")
+
+    def enter(self) -> None:
+        machine = str(HERE.parents[1] / "hwtests/softroce-vm")
+        os.execv(machine, [machine, "--timeout", "7200", "--", sys.executable, "-u", *sys.argv])
+
+    def placement(self, library: Library, ranks: int) -> list[str]:
+        transports = exported("UCX_TLS=rc_verbs,ud_verbs,self", "UNISONO_TRANSPORTS=rc,ud")
+        device = "rxe$((OMPI_COMM_WORLD_RANK % 2)):1"
+        choose = f'UCX_NET_DEVICES={device} UNISONO_DEVICES={device} exec "$@"'
+        return [*super().placement(library, ranks), *transports, "sh", "-c", choose, "sh"]
+
+    def prove(self, name: str, library: Library) -> None:
+        for ranks in (2, 4):
+            rows = output(library, self.command(library, ranks, "packets"))
+            (packets,) = (float(row[1]) for row in rows if row[:1] == ["packets"])
+            print(f"{name}: {packets:.2f} packets a rank for an 8-byte allreduce of {ranks} ranks")
+            if packets < 0.5:
+                sys.exit(f"{name} did not carry its collectives over Soft-RoCE")
+
+
+NETWORKS = {"node": Node(), "tcp": Tcp(), "softroce": SoftRoce()}
