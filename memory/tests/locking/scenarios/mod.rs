@@ -7,6 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{Receiver, Sender, channel};
 use std::{env, thread};
 
 use pages::{PRIVATE, advise, len, map, pages, try_map, unmap, write};
@@ -114,16 +115,20 @@ impl<N: Nic> Rig<N> {
     pub fn two_threads_that_remap_one_address_see_no_stale_data(self) {
         let rounds = env::var("STALE_PAGES_ROUNDS").map_or(100_000, |rounds| rounds.parse().unwrap());
         let (buffer, stale) = (pages(0..1), AtomicU64::new(0));
-        let take_turns = || {
-            for _ in 0..rounds / 2 {
+        let take_turns = |(own_turn, next_turn): (Receiver<()>, Sender<()>)| {
+            for () in own_turn.iter().take(rounds as usize / 2) {
                 while !try_map(&buffer, PRIVATE | libc::MAP_FIXED_NOREPLACE, -1) {
                     thread::yield_now();
                 }
                 stale.fetch_add((!self.is_fresh(&buffer)).into(), Relaxed);
+                next_turn.send(()).ok();
                 unmap(&buffer);
             }
         };
-        thread::scope(|scope| [scope.spawn(take_turns), scope.spawn(take_turns)].map(drop));
+        let [(to_first, first), (to_second, second)] = [channel(), channel()];
+        to_first.send(()).unwrap();
+        let players = [(first, to_second), (second, to_first)];
+        thread::scope(|scope| players.map(|turns| drop(scope.spawn(move || take_turns(turns)))));
         assert_eq!(stale.into_inner(), 0);
         assert!(self.cache.stats().invalidations > rounds / 2, "little was kept: {:?}", self.cache.stats());
     }
