@@ -126,7 +126,7 @@ fn a_registration_is_reused_only_if_its_pages_are_unchanged() {
         for (action, start, len) in steps {
             let (numbers, indexes) = (start..start + len, start as usize..(start + len) as usize);
             match action {
-                0 => drop(map(pages(numbers))),
+                0 => _ = map(pages(numbers)),
                 1 => advise(&pages(numbers), libc::MADV_DONTNEED),
                 _ => {
                     let (pinned, wanted) = (context.pin(numbers.clone()), pages(numbers.clone()));

@@ -3,7 +3,7 @@
 use std::os::fd::AsRawFd;
 use std::sync::{Arc, Barrier};
 use std::time::{Duration, Instant};
-use std::{fs, thread};
+use std::{fs, io, thread};
 
 use linux_raw_sys::{general as linux, ioctl};
 use rustix::mm::{UserfaultfdFlags, userfaultfd};
@@ -124,14 +124,13 @@ fn memory_that_another_library_watches_is_registered_for_each_call() {
 
 fn the_threads_take_no_signals() {
     probe().unwrap();
-    let statuses = fs::read_dir("/proc/self/task")
-        .unwrap()
-        .map(|task| fs::read_to_string(task.unwrap().path().join("status")));
-    let masks = statuses.map(|status| {
-        let status = status.unwrap();
-        u64::from_str_radix(status.lines().find_map(|line| line.strip_prefix("SigBlk:\t")).unwrap(), 16)
-            .unwrap()
-    });
+    let blocked = |task: io::Result<fs::DirEntry>| {
+        let status = fs::read_to_string(task.unwrap().path().join("status")).unwrap();
+        let mask = status.lines().find_map(|line| line.strip_prefix("SigBlk:\t")).unwrap();
+        u64::from_str_radix(mask, 16).unwrap()
+    };
+    // The first is the main thread, which blocks everything while it starts this one.
+    let masks = fs::read_dir("/proc/self/task").unwrap().skip(1).map(blocked);
     let wanted: u64 =
         [libc::SIGINT, libc::SIGALRM, libc::SIGPROF].map(|signal| 1 << (signal - 1)).iter().sum();
     assert_eq!(masks.filter(|mask| mask & wanted == wanted).count(), 2);

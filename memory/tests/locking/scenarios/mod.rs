@@ -112,6 +112,7 @@ impl<N: Nic> Rig<N> {
     }
 
     /// Each thread takes the address the moment it is free, while the other is still inside `munmap`.
+    /// `STALE_PAGES_ROUNDS` lowers the count for an emulated machine, where a round takes milliseconds.
     pub fn two_threads_that_remap_one_address_see_no_stale_data(self) {
         let rounds = env::var("STALE_PAGES_ROUNDS").map_or(100_000, |rounds| rounds.parse().unwrap());
         let (buffer, stale) = (pages(0..1), AtomicU64::new(0));
@@ -135,7 +136,7 @@ impl<N: Nic> Rig<N> {
 
     pub fn replaced_pages_are_not_stale(self) {
         let changes: [fn(Range<u64>); 5] = [
-            |part| drop(map(part)),
+            |part| _ = map(part),
             |part| {
                 unmap(&part);
                 map(part);
