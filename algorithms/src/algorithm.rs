@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use unisono_core::{Error, text};
+use unisono_core::{Error, Query, text};
 
 use Algorithm::*;
 
@@ -33,14 +33,34 @@ pub enum Algorithm {
     Pairwise,
     /// Signals to the ranks ahead, at distances that grow k-fold.
     Dissemination(u8),
+    /// One rank of each node crosses the network for it, by that flat algorithm.
+    Leaders(&'static Algorithm),
+    /// As many ranks of each node as the smallest holds cross the network, each with its share.
+    Rails(&'static Algorithm),
 }
 
+/// The hierarchical families start at these numbers, and add that of their algorithm between nodes.
+const LEADERS: u8 = 0x20;
+const RAILS: u8 = 0x40;
+
 /// What each bare name means.
-const DEFAULTS: [Algorithm; 10] =
-    [Direct, Split, Knomial(4), Recursive(2), Halving, Ring, DoubleTree, Bruck, Pairwise, Dissemination(2)];
+const DEFAULTS: [Algorithm; 12] = [
+    Direct,
+    Split,
+    Knomial(4),
+    Recursive(2),
+    Halving,
+    Ring,
+    DoubleTree,
+    Bruck,
+    Pairwise,
+    Dissemination(2),
+    Leaders(&Direct),
+    Rails(&Direct),
+];
 
 impl Algorithm {
-    /// Those among which a selector chooses. Of two that cost the same, it should take the earlier.
+    /// The flat ones among which a selector chooses.
     pub const CANDIDATES: &[Algorithm] = &[
         Direct,
         Split,
@@ -60,16 +80,47 @@ impl Algorithm {
         Dissemination(8),
     ];
 
+    /// Those among which a selector chooses for such a team. Of two that cost the same, it should take the
+    /// earlier. A hierarchy that would come down to an earlier one is left out.
+    pub fn candidates(query: &Query) -> impl Iterator<Item = Self> + use<> {
+        let (largest, smallest) = query.spread.map_or((1, 1), |spread| (spread.largest, spread.smallest));
+        let flat = Self::CANDIDATES.iter();
+        let leaders = flat.clone().filter(move |_| largest > 1).map(Leaders);
+        let rails = flat.clone().filter(move |_| smallest > 1).map(Rails);
+        flat.copied().chain(leaders).chain(rails)
+    }
+
     /// Its number on the wire: unique, not zero, and below `0x8000`.
     pub fn id(self) -> u16 {
-        u16::from_be_bytes([self.family().0, self.radix().unwrap_or(0)])
+        u16::from_be_bytes([self.family().0, self.radix().unwrap_or(0)]) | self.across().map_or(0, Self::id)
     }
 
     /// The algorithm with that [`id`](Self::id), if there is one.
     pub fn from_id(id: u16) -> Option<Self> {
         let [family, radix] = id.to_be_bytes();
-        let default = DEFAULTS.into_iter().find(|default| default.family().0 == family)?;
+        let with_number = |number| DEFAULTS.into_iter().find(|default| default.family().0 == number);
+        if let Some(hierarchy) = with_number(family & (LEADERS | RAILS)) {
+            return hierarchy.with_across(Self::from_id(id - (u16::from(hierarchy.family().0) << 8))?);
+        }
+        let default = with_number(family)?;
         if default.id() == id { Some(default) } else { default.with_radix(radix) }
+    }
+
+    /// What a hierarchical algorithm runs between nodes.
+    pub(crate) fn across(self) -> Option<Self> {
+        match self {
+            Leaders(across) | Rails(across) => Some(*across),
+            _ => None,
+        }
+    }
+
+    fn with_across(self, across: Self) -> Option<Self> {
+        let across = Self::CANDIDATES.iter().find(|&&candidate| candidate == across)?;
+        match self {
+            Leaders(_) => Some(Leaders(across)),
+            Rails(_) => Some(Rails(across)),
+            _ => None,
+        }
     }
 
     pub(crate) fn radix(self) -> Option<u8> {
@@ -102,6 +153,8 @@ impl Algorithm {
             Bruck => (8, "bruck"),
             Pairwise => (9, "pairwise"),
             Dissemination(_) => (10, "dissemination"),
+            Leaders(_) => (LEADERS, "leaders"),
+            Rails(_) => (RAILS, "rails"),
         }
     }
 }
@@ -109,9 +162,10 @@ impl Algorithm {
 impl fmt::Display for Algorithm {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (_, name) = self.family();
-        match self.radix() {
-            Some(radix) => f.pad(&format!("{name}:{radix}")),
-            None => f.pad(name),
+        match (self.radix(), self.across()) {
+            (Some(radix), _) => f.pad(&format!("{name}:{radix}")),
+            (_, Some(across)) => f.pad(&format!("{name}/{across}")),
+            _ => f.pad(name),
         }
     }
 }
@@ -121,6 +175,15 @@ impl FromStr for Algorithm {
 
     fn from_str(typed: &str) -> Result<Self, Error> {
         let choose = |name| text::choose("algorithm", name, DEFAULTS.map(|known| (known.family().1, known)));
+        if let Some((name, across)) = typed.split_once('/') {
+            return choose(name)?.with_across(across.parse()?).ok_or_else(|| {
+                Error::invalid(format_args!(
+                    "{typed:?}: a hierarchy is leaders/ or rails/ and then a flat algorithm, \
+                     whose radix is 2, 4 or 8, as in {}",
+                    Leaders(&Knomial(4))
+                ))
+            });
+        }
         let Some((name, radix)) = typed.split_once(':') else { return choose(typed) };
         let default = choose(name)?;
         if default.radix().is_none() {

@@ -1,12 +1,18 @@
 //! Which algorithm serves which collective, and what it promises.
 
-use unisono_core::{Kind, Placement, Query, TeamRank};
+use unisono_core::{Kind, MAX_TEAM_SIZE, Placement, Query, Spread, TeamRank};
 
 use crate::algorithm::RADICES;
-use crate::builders::{bruck, direct, dissemination, double_tree, halving, knomial};
-use crate::builders::{pairwise, recursive, ring, split};
+use crate::builders::{bruck, direct, dissemination, double_tree, halving, hierarchy};
+use crate::builders::{knomial, pairwise, recursive, ring, split};
+use crate::patterns::{Rails, seats};
 use crate::plan::Plan;
 use crate::{Algorithm, Position, Schedule};
+
+/// How many blocks one rank may handle for each rank of the largest team. Its schedule and its scratch
+/// memory grow with them.
+const MOST_BLOCKS_PER_RANK: u64 = 8;
+const NOT_FOR_THIS_COLLECTIVE: &str = "it is not an algorithm for this collective";
 
 /// How a reduction combines its contributions. Each promise includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,16 +28,26 @@ pub enum Order {
 enum Builder {
     Plain(fn(&mut Plan, Position)),
     WithRadix(fn(&mut Plan, Position, u32), u8),
+    Hierarchy(Algorithm),
 }
 
 impl Algorithm {
     /// Whether it can carry out such a call, and if not, why.
     pub fn serves(self, query: &Query) -> Result<(), &'static str> {
-        self.implements(query.kind)?;
-        match self.order(query.kind) {
+        let (nodes, is_even, consecutive) = query.spread.map_or((1, true, true), |spread| {
+            (spread.nodes, spread.largest == spread.smallest, spread.consecutive)
+        });
+        self.builder(query.kind, nodes, is_even)?;
+        if query.spread.is_some_and(|spread| self.overloads_gates(query, spread)) {
+            return Err("too many blocks would pass through one rank");
+        }
+        match self.order(query.kind, consecutive) {
             _ if !query.kind.reduces() => Ok(()),
             Order::Any | Order::Ranks if query.single_pass => {
                 Err("it combines in stages, and this call needs all ranks combined in one pass")
+            }
+            Order::Any if query.ordered && self.order(query.kind, true) > Order::Any => {
+                Err("the nodes do not hold runs of consecutive ranks, and the operation does not commute")
             }
             Order::Any if query.ordered => {
                 Err("it does not combine in rank order, and the operation does not commute")
@@ -43,38 +59,94 @@ impl Algorithm {
     /// What one rank does.
     ///
     /// # Panics
-    /// If it [serves](Self::serves) no call of that kind, a rank lies outside the team, or the placement
+    /// If it [serves](Self::serves) no such call on such nodes, a rank lies outside the team, or the placement
     /// is of a team of another size.
     pub fn schedule(self, position: Position, placement: &Placement) -> Schedule {
         let root = if position.kind.is_rooted() { position.root } else { TeamRank(0) };
         let me = Position { root, ..position };
         assert!(me.me.0 < me.size && root.0 < me.size, "a rank lies outside the team: {me:?}");
         assert_eq!(placement.size(), me.size, "the placement is another team's");
-        let builder = self.builder(me.kind).unwrap_or_else(|why| panic!("{self} for {}: {why}", me.kind));
+        let builder = self
+            .builder_for(me.kind, placement)
+            .unwrap_or_else(|why| panic!("{self} for {}: {why}", me.kind));
         let mut plan = Plan::new(me, placement);
         match builder {
             // So that the other builders can count on having a peer.
             _ if me.size == 1 => direct::any(&mut plan, me),
             Builder::Plain(build) => build(&mut plan, me),
             Builder::WithRadix(build, radix) => build(&mut plan, me, radix.into()),
+            Builder::Hierarchy(across) => {
+                let rails = Rails::new(me, placement, self.rails(placement.smallest()));
+                hierarchy::any(&mut plan, me, &rails, across);
+            }
         }
         plan.finish()
     }
 
-    pub(crate) fn implements(self, kind: Kind) -> Result<(), &'static str> {
-        self.builder(kind).map(drop)
+    pub(crate) fn implements(self, kind: Kind, placement: &Placement) -> Result<(), &'static str> {
+        self.builder_for(kind, placement).map(drop)
     }
 
-    /// What it promises for every size and root.
-    pub(crate) fn order(self, kind: Kind) -> Order {
+    /// How many ranks of each node cross the network in a hierarchical algorithm.
+    pub(crate) fn rails(self, smallest_node: u32) -> u32 {
+        if matches!(self, Self::Rails(_)) { smallest_node } else { 1 }
+    }
+
+    /// About how many blocks or pieces cross on one rail of a hierarchical algorithm.
+    pub(crate) fn blocks_on_a_rail(self, query: &Query, spread: Spread) -> u32 {
+        match (self.across(), query.kind) {
+            (_, kind) if kind.has_wide_source() || kind.has_wide_destination() => {
+                query.ranks.div_ceil(self.rails(spread.smallest))
+            }
+            (Some(Self::Split), _) | (Some(Self::Ring), Kind::Allreduce) => spread.nodes,
+            (Some(Self::Halving), _) => seats(spread.nodes, 2),
+            (Some(Self::DoubleTree), _) => 2,
+            _ => 1,
+        }
+    }
+
+    /// Except in gathers and scatters, a gate handles its rail's blocks once for each member of its node.
+    fn overloads_gates(self, query: &Query, spread: Spread) -> bool {
+        let kind = query.kind;
+        let is_for_each_member = kind.reduces() || matches!(kind, Kind::Broadcast | Kind::Alltoall);
+        let blocks = u64::from(spread.largest) * u64::from(self.blocks_on_a_rail(query, spread));
+        let most = MOST_BLOCKS_PER_RANK * u64::from(query.ranks.max(MAX_TEAM_SIZE));
+        self.across().is_some() && is_for_each_member && blocks > most
+    }
+
+    /// What it promises for every size and root. `consecutive` says that each node holds a run of ranks.
+    pub(crate) fn order(self, kind: Kind, consecutive: bool) -> Order {
         match (self, kind) {
+            (Self::Leaders(_) | Self::Rails(_), _) if !consecutive => Order::Any,
+            (Self::Leaders(across) | Self::Rails(across), _) => across.order(kind, true).min(Order::Ranks),
             (Self::Direct | Self::Split, _) => Order::SinglePass,
             (Self::Ring, _) | (Self::DoubleTree, Kind::Reduce) => Order::Any,
             _ => Order::Ranks,
         }
     }
 
-    fn builder(self, kind: Kind) -> Result<Builder, &'static str> {
+    fn builder_for(self, kind: Kind, placement: &Placement) -> Result<Builder, &'static str> {
+        self.builder(kind, placement.nodes(), placement.largest() == placement.smallest())
+    }
+
+    /// `is_even` says that all nodes hold as many members.
+    fn builder(self, kind: Kind, nodes: u32, is_even: bool) -> Result<Builder, &'static str> {
+        let Some(across) = self.across() else { return self.flat_builder(kind) };
+        across.flat_builder(hierarchy::between_nodes(kind).ok_or(NOT_FOR_THIS_COLLECTIVE)?)?;
+        match (self, kind) {
+            _ if nodes == 1 => Err("the team is on one node"),
+            (Self::Rails(_), _) if !kind.moves_data() => Err("there is no data to share out among rails"),
+            (Self::Rails(_), Kind::Gather | Kind::Scatter) => {
+                Err("all data passes through the root, so rails gain nothing")
+            }
+            (_, Kind::Alltoall) if across == Self::Bruck && !is_even => {
+                Err("it needs nodes that hold equally many ranks")
+            }
+            _ => Ok(Builder::Hierarchy(across)),
+        }
+    }
+
+    fn flat_builder(self, kind: Kind) -> Result<Builder, &'static str> {
         use {Algorithm::*, Builder::*, Kind::*};
         if self.radix().is_some_and(|radix| !RADICES.contains(&radix)) {
             return Err("its radix must be 2 to 64");
@@ -106,7 +178,7 @@ impl Algorithm {
             (Bruck, Alltoall) => Plain(bruck::alltoall),
             (Pairwise, Alltoall | Alltoallv) => Plain(pairwise::alltoall),
             (Dissemination(k), Barrier) => WithRadix(dissemination::barrier, k),
-            _ => return Err("it is not an algorithm for this collective"),
+            _ => return Err(NOT_FOR_THIS_COLLECTIVE),
         })
     }
 }

@@ -14,6 +14,7 @@ mod patterns;
 mod plan;
 mod position;
 mod schedule;
+mod splice;
 
 pub use algorithm::Algorithm;
 pub use catalog::Order;

@@ -20,6 +20,8 @@ pub enum Purpose {
     Transit,
     /// Holds the given one of the messages that wait to be combined.
     Landing(u32),
+    /// Holds a block of an alltoall on its way from the given rank.
+    Relayed(u32),
 }
 
 /// The last rounds that used a block, counted from 1.
@@ -39,7 +41,7 @@ pub struct Plan {
     schedule: Schedule,
     sent: FxHashMap<u32, u16>,
     received: FxHashMap<u32, u16>,
-    scratch: FxHashMap<(Purpose, u32), u32>,
+    scratch: FxHashMap<(Purpose, u32), Block>,
     uses: [Vec<LastUse>; 3],
 }
 
@@ -62,12 +64,25 @@ impl Plan {
 
     /// The scratch block for that purpose that is as long as block `index`.
     pub fn scratch(&mut self, purpose: Purpose, index: u32) -> Block {
-        let lengths = &mut self.schedule.scratch;
-        let index = *self.scratch.entry((purpose, index)).or_insert_with(|| {
-            lengths.push(index);
-            lengths.len() as u32 - 1
-        });
-        Block { buffer: Buffer::Scratch, index }
+        self.scratch.get(&(purpose, index)).copied().unwrap_or_else(|| {
+            let block = self.spare(index);
+            self.scratch.insert((purpose, index), block);
+            block
+        })
+    }
+
+    /// A scratch block that nothing else uses, as long as block `index`.
+    pub fn spare(&mut self, index: u32) -> Block {
+        self.schedule.scratch.push(index);
+        Block { buffer: Buffer::Scratch, index: self.schedule.scratch.len() as u32 - 1 }
+    }
+
+    /// The piece, or the rank's block, that a block is as long as.
+    pub fn index_of(&self, block: Block) -> u32 {
+        match block.buffer {
+            Buffer::Scratch => self.schedule.scratch[block.index as usize],
+            _ => self.me.index_of(block),
+        }
     }
 
     /// Where this rank may build up a block: in its output if it has one, and otherwise in scratch.
@@ -105,6 +120,23 @@ impl Plan {
         self.access(&[], &blocks);
         let message = self.incoming(from);
         self.schedule.steps.push(Step::Receive { message, blocks, untouched });
+    }
+
+    /// The operands in a peer's next message, which has those blocks. `number` tells apart the messages
+    /// that wait for one reduction.
+    pub fn operands_from(
+        &mut self,
+        from: u32,
+        number: u32,
+        indices: impl ExactSizeIterator<Item = u32>,
+    ) -> Vec<Operand> {
+        if indices.len() == 1 {
+            return vec![Operand::From(from)];
+        }
+        // A message of several blocks cannot be combined where it arrives.
+        let landings: Vec<_> = indices.map(|index| self.scratch(Purpose::Landing(number), index)).collect();
+        self.receive(from, landings.iter().copied());
+        landings.into_iter().map(Operand::Local).collect()
     }
 
     /// Combines the operands from the left. A lone operand is merely moved, and none make no step.

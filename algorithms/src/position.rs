@@ -67,6 +67,15 @@ impl Position {
         }
     }
 
+    /// The piece, or the rank's block, that one of the caller's blocks holds.
+    pub(crate) fn index_of(self, block: Block) -> u32 {
+        let is_narrow = match block.buffer {
+            Buffer::Source => self.kind.has_wide_destination() && !self.kind.has_wide_source(),
+            _ => self.kind.works_in_source(),
+        };
+        if is_narrow { self.rank() } else { block.index }
+    }
+
     /// Whether this rank has an [`output`](Self::output) for that index.
     pub(crate) fn keeps(self, index: u32) -> bool {
         self.kind.has_destination(self.is_root()) && (!self.kind.works_in_source() || index == self.rank())

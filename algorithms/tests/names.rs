@@ -5,7 +5,11 @@ use unisono_algorithms::Algorithm;
 
 fn every_algorithm() -> impl Iterator<Item = Algorithm> {
     let with_radix = (2..=64).flat_map(|radix| [Knomial(radix), Recursive(radix), Dissemination(radix)]);
-    [Direct, Split, Halving, Ring, DoubleTree, Bruck, Pairwise].into_iter().chain(with_radix)
+    let hierarchical = Algorithm::CANDIDATES.iter().flat_map(|across| [Leaders(across), Rails(across)]);
+    [Direct, Split, Halving, Ring, DoubleTree, Bruck, Pairwise]
+        .into_iter()
+        .chain(with_radix)
+        .chain(hierarchical)
 }
 
 #[test]
@@ -24,14 +28,22 @@ fn no_other_id_names_an_algorithm() {
 
 #[test]
 fn a_bare_name_takes_its_usual_radix() {
-    let parsed = ["knomial", "Recursive", "dissemination", "double_tree"].map(|name| name.parse().unwrap());
-    assert_eq!([Knomial(4), Recursive(2), Dissemination(2), DoubleTree], parsed);
+    let parsed = ["knomial", "Recursive", "dissemination", "double_tree", "leaders", "rails/knomial"]
+        .map(|name| name.parse().unwrap());
+    assert_eq!(
+        [Knomial(4), Recursive(2), Dissemination(2), DoubleTree, Leaders(&Direct), Rails(&Knomial(4))],
+        parsed
+    );
 }
 
 #[test]
 fn a_bad_name_says_what_to_type() {
     let cases = [
         ("knomal:4", "did you mean \"knomial\""),
+        ("rail/ring", "did you mean \"rails\""),
+        ("ring/direct", "as in leaders/knomial:4"),
+        ("leaders/rails", "then a flat algorithm"),
+        ("leaders/knomial:3", "2, 4 or 8"),
         ("ring:2", "ring takes no radix"),
         ("knomial:1", "2 to 64"),
         ("recursive:65", "2 to 64"),

@@ -6,7 +6,7 @@
 use crate::Position;
 use crate::partial::Partial;
 use crate::patterns::{Butterfly, Stage};
-use crate::plan::{Operand, Plan, Purpose};
+use crate::plan::Plan;
 
 pub fn reduce_scatter(plan: &mut Plan, me: Position) {
     let butterfly = Butterfly::new(me, 2);
@@ -100,16 +100,9 @@ fn give(plan: &mut Plan, to: u32, shares: &[Share]) {
 
 fn take(plan: &mut Plan, me: Position, from: u32, shares: &mut [Share], completes: bool) {
     let pair = [from.min(me.rank()), from.max(me.rank())];
-    if let [only] = shares {
-        only.partial.absorb(plan, pair, completes);
-    } else {
-        // A message of several blocks cannot be combined where it arrives.
-        let landings: Vec<_> =
-            shares.iter().map(|share| plan.scratch(Purpose::Landing(0), share.index)).collect();
-        plan.receive(from, landings.iter().copied());
-        for (share, landing) in shares.iter_mut().zip(landings) {
-            share.partial.absorb_with(plan, pair, |_| Operand::Local(landing), completes);
-        }
+    let theirs = plan.operands_from(from, 0, shares.iter().map(|share| share.index));
+    for (share, operand) in shares.iter_mut().zip(theirs) {
+        share.partial.absorb_with(plan, pair, |_| operand, completes);
     }
     plan.end_round();
 }

@@ -6,6 +6,7 @@ pub mod direct;
 pub mod dissemination;
 pub mod double_tree;
 pub mod halving;
+pub mod hierarchy;
 pub mod knomial;
 pub mod pairwise;
 pub mod recursive;

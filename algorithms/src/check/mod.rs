@@ -23,11 +23,18 @@ pub fn check(
     root: TeamRank,
     in_place: impl Fn(TeamRank) -> bool,
 ) -> Result<(), Flaw> {
-    algorithm.implements(kind).map_err(|why| Flaw::new(Fault::Unserved, 0, why))?;
+    algorithm.implements(kind, placement).map_err(|why| Flaw::new(Fault::Unserved, 0, why))?;
     let ranks = positions(kind, placement.size(), root, &in_place)?;
     let schedules: Vec<_> =
         ranks.into_iter().map(|position| algorithm.schedule(position, placement)).collect();
-    check_schedules(&schedules, kind, placement, root, in_place, algorithm.order(kind))
+    check_schedules(
+        &schedules,
+        kind,
+        placement,
+        root,
+        in_place,
+        algorithm.order(kind, placement.is_consecutive()),
+    )
 }
 
 /// Proves that these schedules, one for each rank, have none of the [`Fault`]s.

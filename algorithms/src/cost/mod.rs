@@ -1,5 +1,6 @@
 //! A LogGP-like model of how long each algorithm takes.
 
+mod hierarchy;
 mod model;
 mod phases;
 
@@ -14,7 +15,11 @@ impl Algorithm {
         if self.serves(query).is_err() {
             return f64::INFINITY;
         }
-        let model = Model::new(query);
+        let model = match (self.across(), query.spread) {
+            (_, None) => Model::new(query),
+            (None, Some(spread)) => self.flat_across_nodes(query, spread),
+            (Some(across), Some(spread)) => return self.hierarchical_cost(across, query, spread),
+        };
         if query.ranks <= 1 { model.local(model.block) } else { model.time(self.work(&model, query.kind)) }
     }
 

@@ -7,7 +7,7 @@ use unisono_core::{Link, Query};
 
 /// What each hop after the first costs beyond its latency: it starts only once the slowest rank has
 /// finished the one before. This keeps small teams on algorithms of one or two hops.
-const RELAY_NS: f64 = 800.0;
+pub const RELAY_NS: f64 = 800.0;
 /// How long a rank that shares its core waits for each rank on it.
 const TURN_NS: f64 = 2000.0;
 /// Longer blocks are pipelined.
@@ -58,13 +58,29 @@ pub struct Model {
     /// Bytes in one rank's block.
     pub block: f64,
     link: Link,
+    memory_bytes_per_ns: f64,
     is_rooted: bool,
 }
 
 impl Model {
     pub fn new(query: &Query) -> Self {
         let block = if query.kind.moves_data() { query.bytes as f64 } else { 0.0 };
-        Self { ranks: query.ranks, block, link: query.link, is_rooted: query.kind.is_rooted() }
+        let link = query.link;
+        // A link that can multicast is memory itself.
+        let memory_bytes_per_ns = link.bytes_per_ns * if link.multicast { 1.0 } else { MEMORY_SPEEDUP };
+        Self { ranks: query.ranks, block, link, memory_bytes_per_ns, is_rooted: query.kind.is_rooted() }
+    }
+
+    /// The prices while so many ranks use one NIC.
+    pub fn shared_by(mut self, ranks: f64) -> Self {
+        self.link.bytes_per_ns /= ranks;
+        self
+    }
+
+    /// The prices where the same bytes also pass over another link.
+    pub fn no_faster_than(mut self, other: Link) -> Self {
+        self.link.bytes_per_ns = self.link.bytes_per_ns.min(other.bytes_per_ns);
+        self
     }
 
     /// To send, or to receive, a message of its own for each of so many peers.
@@ -87,14 +103,19 @@ impl Model {
         2.0 * self.messages(1, bytes)
     }
 
-    /// To read or write this rank's own memory. A link that can multicast is memory itself.
+    /// To read or write this rank's own memory.
     pub fn local(&self, bytes: f64) -> f64 {
-        bytes / self.link.bytes_per_ns / if self.link.multicast { 1.0 } else { MEMORY_SPEEDUP }
+        bytes / self.memory_bytes_per_ns
     }
 
     /// To store an intermediate result and read it again.
     pub fn staging(&self, bytes: f64) -> f64 {
         2.0 * self.local(bytes)
+    }
+
+    /// To put the blocks of a message side by side for a network, which takes it in one piece.
+    pub fn packing(&self, bytes: f64) -> f64 {
+        if self.link.multicast { 0.0 } else { self.local(bytes) }
     }
 
     /// For a rank to combine all of a block, where other algorithms have it combine only its share.
@@ -111,8 +132,7 @@ impl Model {
     pub fn time(&self, work: Work) -> f64 {
         let Link { latency_ns, crowding, .. } = self.link;
         let waiting = work.hops * latency_ns + (work.hops - 1.0) * RELAY_NS;
-        let unpipelined = FRAGMENT_BYTES / self.block.max(FRAGMENT_BYTES);
-        let busy = work.busiest + (work.path - work.busiest) * unpipelined;
+        let busy = work.busiest + (work.path - work.busiest) * self.unpipelined();
         if crowding <= 1.0 {
             return waiting + busy;
         }
@@ -120,5 +140,15 @@ impl Model {
         // one, all wait for the busiest, and go on taking their turns on its core.
         let each = if self.is_rooted { work.total / f64::from(self.ranks) } else { busy };
         waiting + crowding * (work.hops * TURN_NS + each)
+    }
+
+    /// The part of the [time](Self::time) in which fragments follow each other, so that other work can overlap.
+    pub fn streaming(&self, work: Work) -> f64 {
+        if self.link.crowding > 1.0 { 0.0 } else { work.busiest * (1.0 - self.unpipelined()) }
+    }
+
+    /// The first fragment's share of a block.
+    fn unpipelined(&self) -> f64 {
+        FRAGMENT_BYTES / self.block.max(FRAGMENT_BYTES)
     }
 }

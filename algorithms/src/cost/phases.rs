@@ -79,7 +79,7 @@ impl Model {
     pub fn butterfly_allgather(&self, radix: u32, block: f64) -> Work {
         let (seats, all) = (seats(self.ranks, radix), f64::from(self.ranks));
         let per_seat = block * (all / f64::from(seats));
-        let swaps = stages(seats, radix).map(|stage| self.swap(stage, per_seat * f64::from(stage.distance)));
+        let swaps = stages(seats, radix).map(|stage| self.swap_blocks(stage, stage.distance, per_seat));
         swaps.sum::<Work>() + self.fold(seats, block, block * all)
     }
 
@@ -115,14 +115,17 @@ impl Model {
     }
 
     fn bruck(&self, block: f64, blocks_at: impl Fn(u32) -> u32) -> Work {
-        stages(self.ranks, 2)
-            .map(|stage| self.swap(stage, block * f64::from(blocks_at(stage.distance))))
-            .sum()
+        stages(self.ranks, 2).map(|stage| self.swap_blocks(stage, blocks_at(stage.distance), block)).sum()
     }
 
     /// Each member of a group sends the same bytes to all the others.
     fn swap(&self, stage: Stage, bytes: f64) -> Work {
         self.lockstep(1, self.multicast(stage.width - 1, bytes) + self.messages(stage.width - 1, bytes))
+    }
+
+    fn swap_blocks(&self, stage: Stage, count: u32, block: f64) -> Work {
+        let bytes = block * f64::from(count);
+        self.swap(stage, bytes) + self.lockstep(0, if count > 1 { self.packing(bytes) } else { 0.0 })
     }
 
     /// The ranks without a seat of their own hand over their data, and are handed their results.

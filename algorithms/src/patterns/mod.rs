@@ -1,11 +1,13 @@
 //! Who talks to whom: the arithmetic that algorithms and their costs share.
 
 mod butterfly;
+mod rails;
 mod tree;
 
 use std::ops::Range;
 
 pub use butterfly::{Butterfly, seats};
+pub use rails::Rails;
 pub use tree::{Knomial, Tree};
 
 /// One level of a pattern whose reach grows by a radix.
