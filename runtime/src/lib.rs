@@ -44,7 +44,7 @@ pub use api::*;
 pub use backends::probe;
 pub use event::Event;
 pub use log::log;
-pub use selector::{Explanation, Question, explain};
+pub use selector::{Explanation, Network, Question, explain};
 pub use stats::{RouteStats, Stats};
 pub use unisono_core::{
     Bootstrap, Complex, ContextRank, Element, Envelope, Error, ErrorKind, Finding, Kind, Layout, Located,

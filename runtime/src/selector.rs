@@ -1,7 +1,9 @@
 //! Chooses a route from facts that every member knows, so that all choose the same.
 
+use std::str::FromStr;
+
 use unisono_algorithms::Algorithm;
-use unisono_core::{Error, Kind, Link, Offer, Placement, Provider, Query, Result, Settings, Spread, text};
+use unisono_core::{Error, Kind, Link, Offer, Provider, Query, Result, Settings, Spread, text};
 
 /// What v-collectives with private counts are taken to send to each rank.
 const GUESSED_BYTES: u64 = 16 << 10;
@@ -48,11 +50,10 @@ pub struct Fabric {
 }
 
 impl Fabric {
-    pub fn new(placement: &Placement, node: Link, network: Option<Link>) -> Self {
-        let spread = network.and_then(|network| placement.spread(network));
+    pub fn new(ranks: u32, node: Link, spread: Option<Spread>) -> Self {
         // Crowding differs between nodes, so a team that spans them goes by the one figure that all know.
         let crowding = spread.map_or(node.crowding, |spread| spread.network.crowding);
-        Self { ranks: placement.size(), link: Link { crowding, ..node }, spread }
+        Self { ranks, link: Link { crowding, ..node }, spread }
     }
 
     /// The question that all calls of a size class put to the providers.
@@ -87,14 +88,47 @@ pub struct Explanation {
     pub chosen: Result<String>,
 }
 
+/// A kind of network, for a [`Question`] about a cluster that is not at hand.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Network {
+    /// Sockets on 25 Gbit/s Ethernet.
+    Tcp,
+    /// InfiniBand or RoCE at 100 Gbit/s.
+    #[default]
+    Rdma,
+}
+
+impl Network {
+    /// Figures that are typical of it, and not measured.
+    fn link(self, crowding: f64) -> Link {
+        let (latency_ns, overhead_ns, bytes_per_ns) = match self {
+            Self::Tcp => (8000.0, 3000.0, 3.0),
+            Self::Rdma => (1500.0, 100.0, 12.0),
+        };
+        Link { latency_ns, overhead_ns, bytes_per_ns, multicast: false, crowding }
+    }
+}
+
+impl FromStr for Network {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        text::choose("network", name, [("tcp", Self::Tcp), ("rdma", Self::Rdma)])
+    }
+}
+
 /// A call to be [explained](explain).
 #[derive(Clone, Copy, Debug)]
 pub struct Question {
     /// Which collective.
     pub kind: Kind,
-    /// Members of the team, all on one node.
+    /// Members of the team.
     pub ranks: u32,
-    /// The cores that they share.
+    /// The nodes that hold them, in runs that are as equal as can be. From 1 to `ranks`.
+    pub nodes: u32,
+    /// What joins the nodes.
+    pub network: Network,
+    /// The cores of each node.
     pub cores: u32,
     /// Bytes in one rank's block.
     pub bytes: u64,
@@ -106,11 +140,14 @@ pub struct Question {
 
 /// Asks the selector about a call, without starting any rank.
 pub fn explain(settings: &Settings, question: &Question) -> Explanation {
-    let Question { kind, ranks, cores, bytes, ordered, rounds_once } = *question;
-    let link = unisono_shm::capabilities((f64::from(ranks) / f64::from(cores)).max(1.0)).link;
+    let Question { kind, ranks, nodes, network, cores, bytes, ordered, rounds_once } = *question;
+    let nodes = nodes.min(ranks).max(1);
+    let (largest, smallest) = (ranks.div_ceil(nodes), ranks / nodes);
+    let crowding = (f64::from(largest) / f64::from(cores)).max(1.0);
+    let (link, network) = (unisono_shm::capabilities(crowding).link, network.link(crowding));
+    let spread = (nodes > 1).then_some(Spread { nodes, largest, smallest, consecutive: true, network });
     let demands = Demands { ordered, is_half: rounds_once, single_pass: settings.reproducible };
-    let query =
-        Fabric::new(&Placement::together(ranks), link, None).query(kind, size_class(kind, bytes), demands);
+    let query = Fabric::new(ranks, link, spread).query(kind, size_class(kind, bytes), demands);
     let forced = settings.route_for(kind);
     let offers = offers(&[], &query).into_iter().map(|(route, cost)| Offer { route: route.name(), cost });
     Explanation {
@@ -142,7 +179,7 @@ pub fn choose(providers: &[Box<dyn Provider>], query: &Query, forced: Option<&st
 pub fn check_name(providers: &[Box<dyn Provider>], name: &str) -> Result<()> {
     // Providers name all their routes, whatever they are asked.
     let link = Link { latency_ns: 1.0, overhead_ns: 1.0, bytes_per_ns: 1.0, multicast: false, crowding: 1.0 };
-    let query = Fabric::new(&Placement::together(1), link, None).query(Kind::Barrier, 0, Demands::default());
+    let query = Fabric::new(1, link, None).query(Kind::Barrier, 0, Demands::default());
     named(providers, &query, name).map(drop)
 }
 
@@ -157,7 +194,7 @@ fn named(providers: &[Box<dyn Provider>], query: &Query, name: &str) -> Result<(
 
 /// The providers' routes, and then the schedules, which are always there.
 fn offers(providers: &[Box<dyn Provider>], query: &Query) -> Vec<(Route, Result<f64, String>)> {
-    let schedules = Algorithm::CANDIDATES.iter().map(|&algorithm| schedule_offer(algorithm, query));
+    let schedules = Algorithm::candidates(query).map(|algorithm| schedule_offer(algorithm, query));
     native_offers(providers, query).chain(schedules).collect()
 }
 

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::iter;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use comfy_table::CellAlignment;
 use unisono::text::show_bytes;
-use unisono::{Explanation, Kind, Question, Scalar, Settings};
+use unisono::{Explanation, Kind, Network, Query, Question, Scalar, Settings};
 
 use crate::output::{counted, print, table};
 use crate::run::usable_cores;
@@ -21,15 +21,22 @@ const MOST_RANKS: i64 = 1 << 20;
 pub struct Arguments {
     /// The collective, such as allreduce, bcast or reduce-scatter
     collective: Kind,
-    /// Members of the team, all on one node
+    /// Members of the team
     #[arg(short = 'n', long, allow_negative_numbers = true)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=MOST_RANKS))]
     ranks: u32,
+    /// The nodes that hold them, in runs that are as equal as can be
+    #[arg(long, default_value_t = 1, allow_negative_numbers = true)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    nodes: u32,
+    /// The modelled link between nodes: tcp or rdma
+    #[arg(long, default_value = "rdma", requires = "nodes")]
+    network: Network,
     #[command(flatten)]
     sweep: Sweep,
-    /// The cores that the ranks share
-    #[arg(long, default_value_t = usable_cores(), value_parser = clap::value_parser!(u32).range(1..))]
-    cores: u32,
+    /// The cores of each node [default: this machine's on one node, and one for each rank on several]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
+    cores: Option<u32>,
     /// Reduce with an operation that does not commute
     #[arg(long)]
     non_commutative: bool,
@@ -38,7 +45,17 @@ pub struct Arguments {
 /// What the selector is asked about a call with a predefined operation, on this machine.
 pub fn question(kind: Kind, ranks: u32, scalar: Scalar, size: Size) -> Question {
     let bytes = size.block * scalar.size() as u64;
-    Question { kind, ranks, cores: usable_cores(), bytes, ordered: false, rounds_once: scalar.is_half() }
+    let (nodes, network) = (1, Network::default());
+    Question {
+        kind,
+        ranks,
+        nodes,
+        network,
+        cores: usable_cores(),
+        bytes,
+        ordered: false,
+        rounds_once: scalar.is_half(),
+    }
 }
 
 /// The selector's answers for one size.
@@ -50,11 +67,15 @@ struct Answer {
 }
 
 pub fn main(arguments: &Arguments) -> Result<()> {
-    let &Arguments { collective: kind, ranks, ref sweep, cores, non_commutative: ordered } = arguments;
+    let &Arguments { collective: kind, ranks, nodes, network, ref sweep, cores, non_commutative: ordered } =
+        arguments;
+    ensure!(nodes <= ranks, "{} cannot fill {nodes} nodes; lower --nodes", counted(ranks, "rank"));
+    let cores = cores.unwrap_or_else(|| if nodes == 1 { usable_cores() } else { ranks.div_ceil(nodes) });
     let settings = unisono::settings_from_environment()?;
     let variants = variants(&settings, kind);
     let answer = |size: Size| {
-        let question = Question { cores, ordered, ..question(kind, ranks, sweep.scalar, size) };
+        let question =
+            Question { nodes, network, cores, ordered, ..question(kind, ranks, sweep.scalar, size) };
         let route = |settings| unisono::explain(settings, &question).chosen.unwrap_or_else(|_| "none".into());
         Answer {
             size: show_bytes(size.bytes),
@@ -66,11 +87,15 @@ pub fn main(arguments: &Arguments) -> Result<()> {
 
     let data = if kind.moves_data() { format!(" of {}", sweep.scalar) } else { String::new() };
     let order = if ordered && kind.reduces() { ", with an operation that does not commute" } else { "" };
-    print(format_args!("{kind}{data} on {} and {}{order}", counted(ranks, "rank"), counted(cores, "core")))?;
+    let machine = match nodes {
+        1 => counted(cores, "core"),
+        _ => format!("{nodes} nodes of {}", counted(cores, "core")),
+    };
+    print(format_args!("{kind}{data} on {} and {machine}{order}", counted(ranks, "rank")))?;
     print_routes(&answers, &variants)?;
     print_costs(&answers)?;
     print_refusals(&answers)?;
-    print_notes(kind, &settings, sweep.scalar)?;
+    print_notes(&answers[0].explanation.query, &settings, sweep.scalar)?;
     // The call itself would fail, so this does too.
     Ok(answers.into_iter().try_for_each(|answer| answer.explanation.chosen.map(drop))?)
 }
@@ -142,15 +167,29 @@ fn print_refusals(answers: &[Answer]) -> Result<()> {
     Ok(())
 }
 
-fn print_notes(kind: Kind, settings: &Settings, scalar: Scalar) -> Result<()> {
+fn print_notes(query: &Query, settings: &Settings, scalar: Scalar) -> Result<()> {
+    let (kind, network) = (query.kind, query.spread.map(|spread| spread.network));
+    let model = network.map(|link| {
+        format!(
+            "The network is modelled, not measured: {} us latency, {} us of CPU a message, {} GB/s a node.",
+            link.latency_ns / 1e3,
+            link.overhead_ns / 1e3,
+            link.bytes_per_ns
+        )
+    });
+    let halves = match network {
+        None => "On one node 16-bit floats always need such a route, to be rounded once.",
+        Some(_) => "Without it, 16-bit floats that span nodes are rounded at each stage.",
+    };
     let forcing = match settings.route_for(kind) {
         Some(route) => format!("UNISONO_ROUTE forces {route}, whatever it costs."),
         None => format!("The cheapest route is taken. UNISONO_ROUTE={kind}=NAME forces another."),
     };
     let notes = [
+        (model.is_some(), model.as_deref().unwrap_or_default()),
         (true, forcing.as_str()),
         (kind.reduces(), "UNISONO_REPRODUCIBLE=1 allows only routes that combine all ranks in one pass."),
-        (kind.reduces() && scalar.is_half(), "16-bit floats always need such a route, to be rounded once."),
+        (kind.reduces() && scalar.is_half(), halves),
         (
             kind.has_private_counts(),
             "No rank knows all the counts, so one guessed size stands for every size.",

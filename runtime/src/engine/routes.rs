@@ -105,7 +105,8 @@ impl Routes {
             Some(_) => Placement::of(members.iter().map(|member| transport.node_of(member))),
             None => Placement::together(members.size()),
         });
-        Fabric::new(placement, transport.capabilities().link, network)
+        let spread = network.and_then(|network| placement.spread(network));
+        Fabric::new(members.size(), transport.capabilities().link, spread)
     }
 
     pub fn route(&self, case: Case) -> Option<(selector::Route, u32)> {

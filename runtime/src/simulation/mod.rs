@@ -2,6 +2,7 @@
 
 mod device;
 mod network;
+mod nodes;
 
 use std::cell::{Cell, RefCell};
 use std::mem::MaybeUninit;
@@ -80,7 +81,11 @@ struct Job {
 
 impl Job {
     fn new(size: u32, route: &str, seed: u64) -> Self {
-        let (ranks, network, busy_polls, time) = Default::default();
+        Self::on(Network::default(), size, route, seed)
+    }
+
+    fn on(network: Network, size: u32, route: &str, seed: u64) -> Self {
+        let (network, (ranks, busy_polls, time)) = (Rc::new(RefCell::new(network)), Default::default());
         let mut job = Self { ranks, network, busy_polls, time, dice: Dice(seed) };
         for rank in (0..size).map(ContextRank) {
             let mut settings = Settings::default();
@@ -101,10 +106,10 @@ impl Job {
     /// and all must end within a second.
     fn run(&mut self, kind: Kind, count: usize, root: usize) -> Vec<Result<Vec<u32>>> {
         let (size, dead) = (self.ranks.len(), self.network.borrow().dead.map(ContextRank::index));
-        let blocks = if matches!(kind, Kind::Allgather | Kind::Gather) { size } else { 1 };
+        let [sources, destinations] = widths(kind, size);
         let mut buffers = Vec::from_iter((0..size).map(|rank| match kind {
             Kind::Broadcast if rank == root => [Vec::new(), input(rank, count)],
-            _ => [input(rank, count), vec![0; blocks * count]],
+            _ => [input(rank, sources * count), vec![0; destinations * count]],
         }));
         let data = |buffer: &mut Vec<u32>| {
             Data::new(buffer.as_mut_ptr().cast(), Datatype::Scalar(Scalar::U32), buffer.len())
@@ -148,6 +153,23 @@ impl Job {
         let results = outcomes.into_iter().zip(buffers);
         results.filter_map(|(outcome, [_, destination])| Some(outcome?.map(|()| destination))).collect()
     }
+
+    /// Makes a call, and checks its results and what it leaves behind. `setting` tells a failure apart.
+    fn assert_right(&mut self, kind: Kind, count: usize, root: usize, setting: &str) {
+        let size = self.ranks.len();
+        let case = format!("{kind} of {count} at {size} ranks {setting}");
+        for (rank, result) in self.run(kind, count, root).into_iter().enumerate() {
+            let result = result.unwrap_or_else(|error| panic!("{case}: {error}"));
+            let is_right =
+                !kind.has_destination(rank == root) || result == expected(kind, count, root, size, rank);
+            assert!(is_right, "{case}: rank {rank} is wrong");
+        }
+        assert!(self.network.borrow().is_drained(), "{case}: a piece was never released");
+        assert!(
+            self.busy_polls.take() > 0 || count == SHORT || !kind.moves_data(),
+            "{case}: no work was deferred"
+        );
+    }
 }
 
 fn input(rank: usize, count: usize) -> Vec<u32> {
@@ -155,31 +177,31 @@ fn input(rank: usize, count: usize) -> Vec<u32> {
     (0..count).map(|_| dice.below(1 << 24) as u32).collect()
 }
 
-fn expected(kind: Kind, count: usize, root: usize, size: usize) -> Vec<u32> {
-    let inputs = Vec::from_iter((0..size).map(|rank| input(rank, count)));
+/// How many blocks a source and a destination have.
+fn widths(kind: Kind, size: usize) -> [usize; 2] {
+    [kind.has_wide_source(), kind.has_wide_destination()].map(|is_wide| if is_wide { size } else { 1 })
+}
+
+/// What a rank that has a destination finds there.
+fn expected(kind: Kind, count: usize, root: usize, size: usize, rank: usize) -> Vec<u32> {
+    let [sources, _] = widths(kind, size);
+    let mut blocks =
+        (0..size).map(|from| input(from, sources * count)[rank % sources * count..][..count].to_vec());
+    let add =
+        |sums: Vec<u32>, block: Vec<u32>| sums.iter().zip(block).map(|(sum, term)| sum + term).collect();
     match kind {
-        Kind::Allreduce => (0..count).map(|index| inputs.iter().map(|input| input[index]).sum()).collect(),
-        Kind::Broadcast => input(root, count),
-        _ => inputs.concat(),
+        _ if kind.reduces() => blocks.reduce(add).unwrap(),
+        _ if kind.has_wide_destination() => blocks.flatten().collect(),
+        _ => blocks.nth(root).unwrap(),
     }
 }
 
 fn assert_right_results(route: &str, kinds: &[Kind]) {
     for (size, seed) in (2..=5).flat_map(|size| (0..8).map(move |seed| (size, seed))) {
-        let mut job = Job::new(size as u32, route, seed);
+        let mut job = Job::new(size, route, seed);
         for (kind, count) in kinds.iter().flat_map(|&kind| [(kind, SHORT), (kind, LONG)]) {
-            let case = format!("{kind} of {count} on route {route} at {size} ranks with seed {seed}");
-            let root = job.dice.below(size);
-            let wanted = expected(kind, count, root, size);
-            for (rank, result) in job.run(kind, count, root).into_iter().enumerate() {
-                let result = result.unwrap_or_else(|error| panic!("{case}: {error}"));
-                assert!(
-                    result == wanted || kind == Kind::Gather && rank != root,
-                    "{case}: rank {rank} is wrong"
-                );
-            }
-            assert!(job.network.borrow().is_drained(), "{case}: a piece was never released");
-            assert!(job.busy_polls.take() > 0 || count == SHORT, "{case}: no work was deferred");
+            let root = job.dice.below(size as usize);
+            job.assert_right(kind, count, root, &format!("on route {route} with seed {seed}"));
         }
         let network = job.network.borrow();
         assert!(network.partial_sends > 0 && network.refused_sends > 0, "the network was too kind");

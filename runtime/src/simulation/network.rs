@@ -10,10 +10,11 @@ use unisono_core::{
     Transport,
 };
 
+use super::nodes::{BETWEEN_NODES, Nodes};
 use super::{Dice, Time};
 
 pub const FRAGMENT_BYTES: usize = 64;
-const QUEUE_PIECES: usize = 3;
+pub const QUEUE_PIECES: usize = 3;
 const LONGEST_DELAY_MICROS: usize = 40;
 
 struct Piece {
@@ -33,6 +34,7 @@ struct Queue {
 #[derive(Default)]
 pub struct Network {
     queues: HashMap<[ContextRank; 2], Queue>,
+    pub nodes: Option<Nodes>,
     pub dead: Option<ContextRank>,
     pub partial_sends: usize,
     pub refused_sends: usize,
@@ -77,6 +79,14 @@ impl Transport for Port {
         peer != self.me
     }
 
+    fn across_nodes(&self) -> Option<&Capabilities> {
+        self.network.borrow().nodes.is_some().then_some(&BETWEEN_NODES)
+    }
+
+    fn node_of(&self, rank: ContextRank) -> ContextRank {
+        self.network.borrow().nodes.as_ref().map_or(ContextRank(0), |nodes| nodes.node_of(rank))
+    }
+
     unsafe fn send(
         &mut self,
         to: &[ContextRank],
@@ -84,6 +94,7 @@ impl Transport for Port {
         payload: *const [u8],
     ) -> Option<usize> {
         let mut network = self.network.borrow_mut();
+        network.nodes.iter_mut().for_each(|nodes| nodes.note_send(self.me, to));
         if to.iter().any(|&peer| network.queue(self.me, peer).pieces.len() == QUEUE_PIECES) {
             network.refused_sends += 1;
             return None;

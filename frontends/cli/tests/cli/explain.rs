@@ -46,3 +46,35 @@ fn a_forced_route_that_cannot_serve_is_a_failure() {
     let ended = unisono("explain allreduce -n 2").env("UNISONO_ROUTE", "bruck").end();
     assert!(ended.code == Some(1) && ended.stderr.contains("bruck cannot serve"), "{ended:?}");
 }
+
+#[test]
+fn nodes_bring_hierarchies_on_a_network_that_is_said_to_be_modelled() {
+    let text = unisono("explain allreduce -n 512 --nodes 16 --network tcp --sizes 8,16M").succeed().stdout;
+    assert!(text.starts_with("allreduce of f32 on 512 ranks and 16 nodes of 32 cores\n"), "{text}");
+    let routes = routes_taken(&text);
+    assert!(routes[0].starts_with("8 B leaders/") && routes[1].starts_with("16 MiB rails/"), "{text}");
+    assert!(text.contains("The network is modelled, not measured: 8 us latency"), "{text}");
+}
+
+#[test]
+fn half_floats_need_a_single_pass_only_on_one_node_or_if_reproducible() {
+    let route = |nodes| {
+        let words = format!("explain allreduce -n 512 --nodes {nodes} --cores 512 --type bf16 --sizes 8");
+        routes_taken(&unisono(&words).succeed().stdout).remove(0)
+    };
+    assert_eq!(route(1), "8 B direct direct");
+    assert_eq!(route(16), "8 B leaders/direct direct");
+}
+
+#[test]
+fn a_cluster_that_cannot_be_is_refused() {
+    let cases = [
+        ("--nodes 5", "4 ranks cannot fill 5 nodes"),
+        ("--nodes 2 --network rmda", "rdma"),
+        ("--network tcp", "--nodes"),
+    ];
+    for (options, advice) in cases {
+        let ended = unisono(&format!("explain barrier -n 4 {options}")).end();
+        assert!(ended.code != Some(0) && ended.stderr.contains(advice), "{ended:?}");
+    }
+}
