@@ -9,6 +9,7 @@ use std::process::{self, Command};
 use std::{env, io, thread};
 
 use unisono::Context;
+use unisono_core::Placement;
 
 use crate::supervisor::{MARK, Output, Supervisor, emulator};
 use crate::{clear_settings, is_root};
@@ -16,6 +17,8 @@ use crate::{clear_settings, is_root};
 /// Which of its test's jobs a process belongs to.
 const NUMBER: &str = "TEST_JOB_NUMBER";
 const RANK: &str = "TEST_JOB_RANK";
+/// The node of each rank, with commas between them.
+const NODES: &str = "TEST_JOB_NODES";
 const DIRECTORY: &str = "TEST_JOB_DIRECTORY";
 /// The user and the group that own nothing.
 const NOBODY: u32 = 65534;
@@ -44,6 +47,11 @@ pub fn is_rank() -> bool {
 /// This process's rank, for code that runs before the context exists.
 pub fn rank() -> u32 {
     env::var(RANK).unwrap().parse().unwrap()
+}
+
+/// Where the test has put the ranks of this process's job.
+pub fn placement() -> Placement {
+    Placement::of(env::var(NODES).unwrap().split(','))
 }
 
 /// A directory that the ranks of this process's job share.
@@ -148,9 +156,11 @@ impl Job {
     fn supervise(&self, number: &str) -> Vec<Output> {
         let name = format!("{}-{number}", test_name().replace("::", "-"));
         let supervisor = Supervisor::new(&name, self.user, self.fatal_signal);
+        let nodes: Vec<_> = self.ranks.iter().map(|rank| rank.node.to_string()).collect();
         supervisor.run(self.ranks.len() as u32, |rank| {
             let mut command = self.ranks[rank as usize].command();
             command.env(NUMBER, number).env(RANK, rank.to_string()).env(DIRECTORY, supervisor.directory());
+            command.env(NODES, nodes.join(","));
             command
         })
     }

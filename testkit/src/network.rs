@@ -13,6 +13,9 @@ use crate::{Job, Suite, Traffic, around, assert_sums, rank};
 /// Three nodes of 3, 2 and 1 interleaved ranks.
 pub const UNEVEN_NODES: [u32; 6] = [0, 1, 0, 2, 1, 0];
 
+/// Two nodes of 2 consecutive ranks, where hierarchies have two rails and keep rank order.
+pub const EVEN_NODES: [u32; 4] = [0, 0, 1, 1];
+
 /// What to try on a network.
 #[derive(Clone, Copy)]
 pub struct Load {

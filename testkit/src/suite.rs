@@ -14,7 +14,8 @@ use unisono::{Collective, Context, Kind, Result, Team};
 use unisono_algorithms::Algorithm;
 
 use crate::calls;
-use crate::model::{Arithmetic, Case, Memory, Participant, arithmetics, cases, draw, routes};
+use crate::job::placement;
+use crate::model::{Arithmetic, Case, Memory, Participant, arithmetics, cases, draw, routes_on};
 
 /// How often a call that can be restarted is.
 const STARTS: u64 = 3;
@@ -63,7 +64,7 @@ impl<'a> Suite<'a> {
     }
 
     pub fn on_every_route(&mut self, repeats: usize, bytes: impl Fn(Kind) -> BoxedStrategy<usize>) {
-        for (kind, route) in routes() {
+        for (kind, route) in routes_on(placement()) {
             (0..repeats).for_each(|_| self.try_one(kind, route, arithmetics(kind), bytes(kind)));
         }
     }
@@ -77,7 +78,7 @@ impl<'a> Suite<'a> {
     ) {
         let all = cases(kind, self.world.size() as usize, arithmetic, bytes);
         let served = std::iter::repeat_with(|| draw(&mut self.runner, &all))
-            .find(|case| route.is_none_or(|route| case.is_served_by(route)));
+            .find(|case| route.is_none_or(|route| case.is_served_by(route, &placement())));
         let modes = vec![Mode::Blocking, Mode::Posted, Mode::Persistent, Mode::Prepared];
         let (case, mode) = (served.unwrap(), draw(&mut self.runner, select(modes)));
         let route = route.map(|route| route.to_string());

@@ -31,7 +31,8 @@ pub fn rdma(shell: &Shell) -> Result<()> {
         debian::ensure(shell, &packages.split(' ').collect::<Vec<_>>())?;
         // This builds the library and the C program, which would take minutes in the guest.
         cmd!(shell, "{drop_in} --ignored every_collective_runs_over_tcp").run()?;
-        runner = vec![VM, "--devices", "3", "--timeout", "1200", "--"];
+        // A backtrace takes the guest ten seconds.
+        runner = vec!["RUST_BACKTRACE=0", VM, "--devices", "3", "--timeout", "1200", "--"];
     }
     Ok(cmd!(shell, "env {runner...} sh -c {RUN_ALL} sh {OVER_VERBS} {drop_in} {binaries...}")
         .quiet()

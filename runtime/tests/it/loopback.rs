@@ -1,6 +1,6 @@
 //! TCP between nodes that differ only in name. `hwtests` has the tests that need privileges or a device.
 
-use crate::harness::network::{self, Load, TCP_LOAD, UNEVEN_NODES};
+use crate::harness::network::{self, EVEN_NODES, Load, TCP_LOAD, UNEVEN_NODES};
 use crate::harness::{Job, Traffic, assert_sums};
 
 #[test]
@@ -13,11 +13,21 @@ fn every_route_conforms_on_tcp() {
     }
 }
 
+fn conforms_hierarchically(nodes: &[u32], hierarchy: &str) {
+    Job::on_nodes(nodes).env("UNISONO_TRANSPORTS", "shm,tcp").run(|context| {
+        TCP_LOAD.conform(context, 0).assert_only("shm,tcp");
+        assert!(context.stats().routes.iter().any(|row| row.route.starts_with(hierarchy) && row.calls > 0));
+    });
+}
+
 #[test]
 fn every_route_conforms_on_three_uneven_nodes() {
-    Job::on_nodes(&UNEVEN_NODES).env("UNISONO_TRANSPORTS", "shm,tcp").run(|context| {
-        TCP_LOAD.conform(context, 0).assert_only("shm,tcp");
-    });
+    conforms_hierarchically(&UNEVEN_NODES, "leaders/");
+}
+
+#[test]
+fn every_route_conforms_on_two_even_nodes() {
+    conforms_hierarchically(&EVEN_NODES, "rails/");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use unisono_algorithms::Algorithm;
-use unisono_core::{Kind, Link, Op, Query, Scalar};
+use unisono_core::{Kind, Link, Op, Placement as Nodes, Query, Scalar};
 
 /// What the items are, and how a reduction combines them.
 #[derive(Clone, Copy, Debug)]
@@ -133,26 +133,42 @@ impl Case {
         }
     }
 
-    pub fn is_served_by(&self, route: Algorithm) -> bool {
+    pub fn is_served_by(&self, route: Algorithm, placement: &Nodes) -> bool {
         let (ordered, single_pass) = match self.arithmetic {
-            Arithmetic::Predefined { from, into, .. } => (false, into.is_half() || from.size() > into.size()),
+            Arithmetic::Predefined { from, into, .. } => {
+                (false, into.is_half() && placement.nodes() == 1 || from.size() > into.size())
+            }
             Arithmetic::User { commutes, .. } => (!commutes, false),
         };
-        route.serves(&Query { ordered, single_pass, ..plain_query(self.kind) }).is_ok()
+        route.serves(&Query { ordered, single_pass, ..plain_query(self.kind, placement) }).is_ok()
     }
 }
 
-fn plain_query(kind: Kind) -> Query {
+fn plain_query(kind: Kind, placement: &Nodes) -> Query {
     let link = Link { latency_ns: 1.0, overhead_ns: 1.0, bytes_per_ns: 1.0, multicast: false, crowding: 1.0 };
-    Query { kind, ranks: 2, bytes: 8, ordered: false, single_pass: false, link, spread: None }
+    Query {
+        kind,
+        ranks: placement.size(),
+        bytes: 8,
+        ordered: false,
+        single_pass: false,
+        link,
+        spread: placement.spread(link),
+    }
 }
 
-/// Every collective with each route that serves it. `None` leaves the choice to the selector.
+/// Every collective with each route that serves it on one node.
 pub fn routes() -> impl Iterator<Item = (Kind, Option<Algorithm>)> {
-    Kind::ALL.iter().flat_map(|&kind| {
+    routes_on(Nodes::together(2))
+}
+
+/// Every collective with each route that serves it on those nodes. `None` leaves the choice to the selector.
+pub fn routes_on(placement: Nodes) -> impl Iterator<Item = (Kind, Option<Algorithm>)> {
+    Kind::ALL.iter().flat_map(move |&kind| {
+        let query = plain_query(kind, &placement);
         let odd = [Algorithm::Knomial(3), Algorithm::Recursive(3), Algorithm::Dissemination(3)];
-        let all = Algorithm::CANDIDATES.iter().copied().chain(odd);
-        let serving = all.filter(move |route| route.serves(&plain_query(kind)).is_ok());
+        let serving =
+            Algorithm::candidates(&query).chain(odd).filter(move |route| route.serves(&query).is_ok());
         serving.map(Some).chain([None]).map(move |route| (kind, route))
     })
 }

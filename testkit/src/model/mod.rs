@@ -5,7 +5,7 @@ mod oracle;
 mod participant;
 mod region;
 
-pub use case::{Arithmetic, Case, arithmetics, cases, routes};
+pub use case::{Arithmetic, Case, arithmetics, cases, routes, routes_on};
 pub use participant::Participant;
 use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::TestRunner;
