@@ -1,26 +1,25 @@
 //! What each rank does: measures the workloads in turn, while rank 0 reports.
 
 use anyhow::{Context as _, Result};
-use rustix::thread::{CpuSet, sched_getaffinity};
 use unisono::text::show_bytes;
-use unisono::{Collective, Context, Op, Team};
+use unisono::{Collective, Context};
 
 use super::Arguments;
 use super::buffers::Buffers;
 use super::check::Trial;
+use super::placement::Placement;
 use super::plan::Plan;
 use super::report::{Report, Row};
 use super::timing::{Latency, Timer};
 use super::traffic::Interval;
 use super::workload::Workload;
 
-pub fn run(context: &Context, arguments: &Arguments, plan: &Plan) -> Result<()> {
+pub fn run(context: &Context, arguments: &Arguments, plan: &Plan, placement: &Placement) -> Result<()> {
     let world = context.world();
     if let Some(route) = &arguments.route {
         world.force_route(Some(route.as_str()).filter(|&route| route != "auto"))?;
     }
-    let cores = cores_of(&world)?;
-    let mut report = (world.rank() == 0).then(|| Report::new(arguments, plan, world.size(), cores));
+    let mut report = (world.rank() == 0).then(|| Report::new(arguments, plan, placement));
     for &workload in &plan.workloads {
         let label = format!("{} of {}", workload.kind, show_bytes(workload.size.bytes));
         report.iter().for_each(|report| report.announce(&label));
@@ -34,14 +33,6 @@ pub fn run(context: &Context, arguments: &Arguments, plan: &Plan) -> Result<()> 
         }
     }
     report.map_or(Ok(()), Report::finish).context("cannot write the results")
-}
-
-/// The processors that any rank may run on. A bound rank sees only its own.
-fn cores_of(team: &Team) -> Result<u32> {
-    let mask = sched_getaffinity(None).context("cannot read the affinity mask")?;
-    let mut allowed: Vec<u8> = (0..CpuSet::MAX_CPU).map(|processor| mask.is_set(processor).into()).collect();
-    team.run(Collective::allreduce_in_place(&mut allowed, Op::Max).on_any_route())?;
-    Ok(allowed.into_iter().map(u32::from).sum())
 }
 
 fn measure(context: &Context, arguments: &Arguments, workload: Workload) -> Result<Row> {

@@ -3,6 +3,7 @@
 mod buffers;
 mod check;
 mod job;
+mod placement;
 mod plan;
 mod report;
 mod timing;
@@ -17,12 +18,14 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
 use clap::builder::{StringValueParser, TypedValueParser};
-use unisono::launch::LocalBootstrap;
+use unisono::launch::{self, Launcher};
 use unisono::{Bootstrap, Context, Kind, Op, text};
 
+use crate::output;
 use crate::run::{self, Bind};
 use crate::sizes::Sweep;
 use buffers::Memory;
+use placement::Placement;
 use plan::Plan;
 use report::Format;
 
@@ -33,7 +36,7 @@ pub struct Arguments {
     /// The collective, such as allreduce, bcast or reduce-scatter, or `all`
     #[arg(default_value = "allreduce", value_parser = parse_collectives)]
     collective: &'static [Kind],
-    /// How many ranks to start [default: 2, or the job's under `unisono run`]
+    /// How many ranks to start [default: 2, or the job's under a launcher]
     #[arg(short = 'n', long, value_parser = run::parse_ranks, allow_negative_numbers = true)]
     ranks: Option<u32>,
     #[command(flatten)]
@@ -70,26 +73,46 @@ fn parse_collectives(name: &str) -> unisono::Result<&'static [Kind]> {
 }
 
 pub fn main(arguments: &Arguments) -> Result<ExitCode> {
-    if LocalBootstrap::is_launched() { join_job(arguments) } else { start_job(arguments) }
+    match Launcher::detect()? {
+        Some(launcher) => join_job(arguments, launcher),
+        None => start_job(arguments),
+    }
 }
 
 fn start_job(arguments: &Arguments) -> Result<ExitCode> {
-    LocalBootstrap::refuse_other_launchers()?;
     let ranks = arguments.ranks.unwrap_or(DEFAULT_RANKS);
     // A mistake is reported once, before any rank starts.
-    Plan::new(arguments, ranks)?;
+    Plan::new(arguments, ranks, ranks)?;
     let program = env::current_exe().context("cannot find this program, to start it as the ranks")?;
     let command_line: Vec<OsString> = [program.into()].into_iter().chain(env::args_os().skip(1)).collect();
     run::launch(ranks, Bind::Auto, &command_line)
 }
 
-fn join_job(arguments: &Arguments) -> Result<ExitCode> {
-    let mut bootstrap = LocalBootstrap::from_environment()?;
-    let ranks = bootstrap.size();
+fn join_job(arguments: &Arguments, launcher: Launcher) -> Result<ExitCode> {
+    let mut job = launch::join()?;
+    let placement = Placement::exchange(launcher, job.as_mut())?;
+    let Some(plan) = report_once(job.as_mut(), plan_for(arguments, &placement))? else {
+        return Ok(ExitCode::FAILURE);
+    };
+    let context = Context::builder().bootstrap(job.as_mut()).build()?;
+    job::run(&context, arguments, &plan, &placement)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn plan_for(arguments: &Arguments, &Placement { ranks, ranks_here, .. }: &Placement) -> Result<Plan> {
     let asked = arguments.ranks.unwrap_or(ranks);
     ensure!(asked == ranks, "-n asks for {asked} ranks, but this job has {ranks}");
-    let plan = Plan::new(arguments, ranks)?;
-    let context = Context::builder().bootstrap(&mut bootstrap).build()?;
-    job::run(&context, arguments, &plan)?;
-    Ok(ExitCode::SUCCESS)
+    Plan::new(arguments, ranks, ranks_here)
+}
+
+/// Gives no plan if any rank has none. Only the first of those says why.
+fn report_once(job: &mut dyn Bootstrap, plan: Result<Plan>) -> Result<Option<Plan>> {
+    let failures = job.allgather(&[plan.is_err().into()])?;
+    let Some(first) = failures.iter().position(|&has_failed| has_failed != 0) else { return plan.map(Some) };
+    if let Some(error) = plan.err().filter(|_| first == job.rank().index()) {
+        output::note(format_args!("{error:#}"));
+    }
+    // The launcher may kill that rank as soon as another exits.
+    job.allgather(&[0])?;
+    Ok(None)
 }

@@ -25,7 +25,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(arguments: &Arguments, ranks: u32) -> Result<Self> {
+    pub fn new(arguments: &Arguments, ranks: u32, ranks_here: u32) -> Result<Self> {
         let &Arguments { collective: kinds, ref sweep, op, in_place, memory, .. } = arguments;
         let scalar = sweep.scalar;
         ensure!(memory != Memory::Cuda, "this build has no CUDA back end; use --memory host or shared");
@@ -48,7 +48,7 @@ impl Plan {
             }
         }
         match plan.workloads.iter().max_by_key(|workload| workload.footprint()) {
-            Some(largest) => check_fit(largest).map(|()| plan),
+            Some(largest) => check_fit(largest, ranks_here).map(|()| plan),
             None => bail!("{}", plan.skipped[0].reason),
         }
     }
@@ -61,16 +61,16 @@ fn find_routes(settings: &Settings, kind: Kind, workloads: &[Workload]) -> uniso
     })
 }
 
-fn check_fit(workload: &Workload) -> Result<()> {
+fn check_fit(workload: &Workload, ranks_here: u32) -> Result<()> {
     let system = System::new_with_specifics(
         RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()),
     );
     let limit = system.cgroup_limits().map_or(u64::MAX, |group| group.total_memory.saturating_sub(group.rss));
     let available = system.available_memory().min(limit);
-    let needed = workload.footprint().saturating_mul(workload.ranks.into());
+    let needed = workload.footprint().saturating_mul(ranks_here.into());
     ensure!(
         needed <= available,
-        "{} of {} needs {} of memory over all ranks, and {} is available; lower --sizes",
+        "{} of {} needs {} of memory over this host's ranks, and {} is available; lower --sizes",
         workload.kind,
         show_bytes(workload.size.bytes),
         BinaryBytes(needed),

@@ -10,6 +10,7 @@ use unisono::text::show_bytes;
 
 use super::Arguments;
 use super::buffers::Memory;
+use super::placement::Placement;
 use super::plan::{Plan, Skipped};
 use super::timing::Latency;
 use super::workload::Workload;
@@ -29,6 +30,8 @@ struct Run {
     format_version: u32,
     started_unix: u64,
     ranks: u32,
+    hosts: u32,
+    launcher: String,
     memory: Memory,
     forced_route: Option<String>,
     debug_build: bool,
@@ -107,7 +110,7 @@ pub struct Report<'a> {
 }
 
 impl<'a> Report<'a> {
-    pub fn new(arguments: &Arguments, plan: &'a Plan, ranks: u32, cores: u32) -> Self {
+    pub fn new(arguments: &Arguments, plan: &'a Plan, placement: &Placement) -> Self {
         for Skipped { collective, reason } in &plan.skipped {
             output::note(format_args!("skipping {collective}: {reason}"));
         }
@@ -118,7 +121,9 @@ impl<'a> Report<'a> {
         let run = Run {
             format_version: FORMAT_VERSION,
             started_unix: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
-            ranks,
+            ranks: placement.ranks,
+            hosts: placement.hosts,
+            launcher: placement.launcher.to_string(),
             memory: arguments.memory,
             forced_route: arguments.route.clone(),
             debug_build: cfg!(debug_assertions),
@@ -131,7 +136,7 @@ impl<'a> Report<'a> {
             format: arguments.format,
             document: Document {
                 run,
-                machine: Machine::with_cores(cores),
+                machine: Machine::with_cores(placement.cores),
                 results: Vec::new(),
                 skipped: &plan.skipped,
             },
@@ -204,9 +209,11 @@ impl<'a> Report<'a> {
     fn print_title(&self) -> io::Result<()> {
         let Document { run, machine: Machine { version, cpu, cores, .. }, .. } = &self.document;
         let (ranks, cores) = (counted(run.ranks, "rank"), counted(*cores, "core"));
+        let hosts = if run.hosts > 1 { format!(" in {} hosts", run.hosts) } else { String::new() };
         let memory = if run.memory == Memory::Shared { "shared" } else { "host" };
         let build = if run.debug_build { " (debug build, which is slow)" } else { "" };
-        let title = format!("Unisono {version}{build}: {ranks} on {cores} of {cpu}, {memory} memory\n");
+        let title =
+            format!("Unisono {version}{build}: {ranks} on {cores} of {cpu}{hosts}, {memory} memory\n");
         print((title + &run.settings).trim_end())
     }
 }
