@@ -18,6 +18,9 @@ pub struct Environment {
 pub const MPI: Environment =
     Environment { name: "mpi", packages: &["openmpi=5", "ucc=1.8", "ucx", "mpi4py", "pip", "numpy"] };
 
+/// MPICH, for its mpiexec. It cannot share a prefix with Open MPI.
+pub const MPICH: Environment = Environment { name: "mpich", packages: &["mpich=5"] };
+
 /// The checkers of C and Python. A new version may ask for another format, so each is pinned.
 pub const LINTERS: Environment =
     Environment { name: "lint", packages: &["clang-format=22", "ruff=0.16", "mypy=2"] };

@@ -3,6 +3,7 @@
 mod conda;
 mod debian;
 mod install;
+mod launchers;
 mod networks;
 mod summary;
 mod tiers;

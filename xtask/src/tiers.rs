@@ -22,6 +22,7 @@ const TIERS: &[Tier] = &[
     Tier { name: "mpi", is_default: true, run: mpi },
     Tier { name: "namespaces", is_default: true, run: networks::namespaces },
     Tier { name: "rdma", is_default: true, run: networks::rdma },
+    Tier { name: "launchers", is_default: true, run: crate::launchers::run },
     Tier { name: "aarch64", is_default: false, run: aarch64 },
 ];
 

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod explain;
+mod launchers;
 mod perf;
 mod probe;
 mod run;

@@ -7,10 +7,17 @@ use serde_json::Value;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_unisono");
 
-/// The binary with these words as arguments, and without the settings of whoever runs the tests.
+/// The binary with these words as arguments.
 pub fn unisono(words: &str) -> Command {
-    let mut command = Command::new(BINARY);
-    command.args(words.split_whitespace()).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut command = isolated(BINARY);
+    command.args(words.split_whitespace());
+    command
+}
+
+/// A program without the settings of whoever runs the tests.
+pub fn isolated(program: &str) -> Command {
+    let mut command = Command::new(program);
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"UNISONO_")) {
         command.env_remove(name);
     }

@@ -1,0 +1,157 @@
+//! Jobs that other projects' launchers start. `cargo xtask test launchers` runs the ignored tests.
+
+mod rank;
+mod slurm;
+mod torch;
+
+use std::env;
+use std::process::Command;
+
+use crate::support::{BINARY, Finish, isolated};
+use slurm::Cluster;
+
+const PERF: [&str; 4] = [BINARY, "perf", "--sizes=8,64k", "--time=0"];
+
+thread_local! {
+    /// Its first use gives this thread, and all that it starts, a network with only loopback. That takes root.
+    static HAS_OWN_NETWORK: bool = {
+        // SAFETY: it changes nothing but this thread's network.
+        let has_own = unsafe { libc::unshare(libc::CLONE_NEWNET) } == 0;
+        if has_own {
+            Command::new("ip").args(["link", "set", "lo", "up"]).succeed();
+        }
+        has_own
+    };
+}
+
+fn leave_the_network() -> bool {
+    HAS_OWN_NETWORK.with(|&has_own| has_own)
+}
+
+/// A launcher's command line, which cannot hang.
+fn launcher(program: &str, options: &str) -> Command {
+    let mut command = isolated("timeout");
+    command.args(["--kill-after=10", "120", program]).args(options.split_whitespace());
+    command
+}
+
+fn installed(prefix: &str, file: &str) -> String {
+    let prefix = env::var(prefix).expect("no MPI is named; run `cargo xtask test launchers`");
+    format!("{prefix}/{file}")
+}
+
+fn mpirun(options: &str) -> Command {
+    leave_the_network();
+    let options = format!(
+        "--allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 --mca btl self,sm {options}"
+    );
+    launcher(&installed("MPI_PREFIX", "bin/mpirun"), &options)
+}
+
+fn mpiexec(options: &str) -> Command {
+    leave_the_network();
+    let mut command = launcher(
+        &installed("MPICH_PREFIX", "bin/mpiexec"),
+        &format!("-launcher fork -hosts localhost {options}"),
+    );
+    command.env("UCX_TLS", "self,sm");
+    command
+}
+
+/// Output that parses as one document has come from one rank.
+#[track_caller]
+fn assert_perf_is_one_job(mut command: Command, launcher: &str, ranks: u32) {
+    let report = command.args(PERF).json();
+    assert!(report["launcher"] == launcher && report["ranks"] == ranks && report["hosts"] == 1, "{report}");
+    assert_eq!(report["results"][1]["checked"], true);
+}
+
+#[track_caller]
+fn assert_fails_saying(command: &mut Command, words: &str) -> String {
+    let ended = command.end();
+    assert!(!matches!(ended.code, Some(0 | 124 | 137)) && ended.stderr.contains(words), "{ended:?}");
+    ended.stderr
+}
+
+/// What must hold under every launcher. `start` takes its options.
+fn assert_serves(start: impl Fn(&str) -> Command, launcher: &str) {
+    assert_perf_is_one_job(start("-n 3"), launcher, 3);
+    let complaint = "-n asks for 2 ranks, but this job has 3";
+    let stderr = assert_fails_saying(start("-n 3").args(PERF).arg("-n2"), complaint);
+    assert_eq!(stderr.matches(complaint).count(), 1);
+    rank::assert_all_finish(&mut start("-n 3"), launcher, 3);
+    let deserted = rank::program(&mut start("-n 2"), launcher, 2).env(rank::DESERTER, "1").end();
+    assert!(
+        !matches!(deserted.code, Some(0 | 124)) && !deserted.stdout.contains(rank::FINISHED),
+        "{deserted:?}"
+    );
+}
+
+#[test]
+#[ignore = "needs Open MPI"]
+fn mpirun_starts_a_job() {
+    assert_serves(mpirun, "pmix");
+    assert_perf_is_one_job(mpirun("-n 1"), "pmix", 1);
+}
+
+#[test]
+#[ignore = "needs MPICH"]
+fn mpiexec_starts_a_job() {
+    assert_serves(mpiexec, "pmi");
+    assert_perf_is_one_job(mpiexec("-pmi-port -n 2"), "pmi", 2);
+}
+
+#[test]
+#[ignore = "needs MPICH"]
+fn pmi_merges_the_records_of_many_ranks() {
+    rank::assert_all_finish(&mut mpiexec("-n 19"), "pmi", 19);
+}
+
+#[test]
+#[ignore = "needs Open MPI and MPICH"]
+fn a_rank_may_use_mpi_too() {
+    let with = |mut command: Command, launcher, prefix, when| {
+        command.env(rank::MPI, format!("{when} {}", installed(prefix, "lib/libmpi.so")));
+        rank::assert_all_finish(&mut command, launcher, 2);
+    };
+    // Open MPI cannot start in a process that has already initialised PMIx.
+    with(mpirun("-n 2"), "pmix", "MPI_PREFIX", "before");
+    with(mpiexec("-n 2"), "pmi", "MPICH_PREFIX", "before");
+    with(mpiexec("-n 2"), "pmi", "MPICH_PREFIX", "between");
+}
+
+#[test]
+#[ignore = "needs Open MPI and MPICH"]
+fn a_rank_that_never_comes_is_not_waited_for_in_silence() {
+    for mut command in [mpirun("-n 1 sleep 100 : -n 1"), mpiexec("-n 1 sleep 100 : -n 1")] {
+        command.args(PERF).envs([("UNISONO_STALL_WARNING", "200ms"), ("UNISONO_TIMEOUT", "1s")]);
+        let stderr = assert_fails_saying(&mut command, "start-up gave up after 1s");
+        assert!(stderr.contains("start-up has waited 200ms for the other ranks"), "{stderr}");
+    }
+}
+
+#[test]
+#[ignore = "needs Slurm, Open MPI, MPICH and root"]
+fn srun_starts_a_job() {
+    let cluster = Cluster::start();
+    assert_serves(|options| cluster.srun(&format!("--mpi=pmix -K {options}")), "pmix");
+    assert_serves(|options| cluster.srun(&format!("--mpi=pmi2 -K {options}")), "pmi");
+    assert_fails_saying(cluster.srun("--mpi=none -n 2").args(PERF), "`--mpi=pmix` or `--mpi=pmi2`");
+
+    // A step of one task stands for a shell, from which a user starts jobs.
+    for (plugin, inner, launcher) in
+        [("pmi2", mpirun as fn(&str) -> Command, "pmix"), ("pmix", mpiexec, "pmi")]
+    {
+        let shell = || cluster.srun(&format!("--mpi={plugin} -n 1"));
+        assert_perf_is_one_job(shell(), "unisono", 2);
+        let (mut outer, inner) = (shell(), inner("-n 3"));
+        outer.arg(inner.get_program()).args(inner.get_args());
+        assert_perf_is_one_job(outer, launcher, 3);
+    }
+}
+
+#[test]
+fn a_stale_pmi_descriptor_is_reported() {
+    let stale = [("PMI_FD", "1"), ("PMI_RANK", "0"), ("PMI_SIZE", "2")];
+    crate::support::perf("").envs(stale).fail_with("PMI_FD=1 does not lead to a launcher");
+}
