@@ -9,7 +9,7 @@ use std::{fmt, io, process, slice};
 use unisono_core::{Error, Result};
 
 use crate::library::{Library, checked, library};
-use crate::{locked, sys};
+use crate::{Partition, locked, sys};
 
 /// An object of the library's, which is destroyed on drop.
 pub(crate) struct Owned<T> {
@@ -183,7 +183,7 @@ impl Device {
         // SAFETY: the context is open.
         checked(unsafe { (self.library.query_pkey)(self.context.raw(), port, index.into(), &mut key) })
             .ok()?;
-        Some(u16::from_be(key)).filter(|key| key & 0x7fff != 0)
+        Some(u16::from_be(key)).filter(|key| key & !Partition::FULL_MEMBER != 0)
     }
 }
 

@@ -9,10 +9,11 @@ mod memory;
 mod port;
 mod queue_pair;
 mod receive;
+mod survey;
 pub mod sys;
 mod ud;
 
-pub use choice::ports;
+pub use choice::{Family, Gid, GidKind, Partition, PortFacts, PortState, Selection, ports};
 pub use completion::CompletionQueue;
 pub use device::Device;
 pub use library::{fork_is_safe, status_text};
@@ -20,4 +21,5 @@ pub use memory::{Buffers, MemoryRegion};
 pub use port::{AddressHandle, LinkLayer, Port, PortAddress};
 pub use queue_pair::{QueuePair, Queues, RemoteHalf};
 pub use receive::{ReceiveQueue, SharedReceiveQueue};
+pub use survey::{Limits, PortReport, survey};
 pub use ud::{Ud, UdAddress, qkey};

@@ -5,6 +5,7 @@ use std::{fmt, fs, io};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 use unisono_core::Error;
+use unisono_core::text::show_bytes;
 
 /// The bytes that this process may lock, if there is a limit.
 pub fn limit() -> Option<u64> {
@@ -28,13 +29,11 @@ fn is_exempt() -> bool {
 /// The error of a call that locks memory.
 pub(crate) fn refusal(action: impl fmt::Display, cause: io::Error) -> Error {
     match limit().filter(|_| matches!(cause.raw_os_error(), Some(libc::ENOMEM | libc::EPERM))) {
-        Some(limit) => Error::system(
-            action,
-            format_args!(
-                "the locked-memory limit is {} KiB; raise it with `ulimit -l unlimited`",
-                limit >> 10
-            ),
-        ),
+        Some(limit) => Error::system(action, remedy(limit)),
         None => Error::system(action, cause),
     }
+}
+
+pub(crate) fn remedy(limit: u64) -> String {
+    format!("the locked-memory limit is {}; raise it with `ulimit -l unlimited`", show_bytes(limit))
 }

@@ -12,9 +12,10 @@ use crate::{Device, sys};
 const HOP_LIMIT: u8 = 64;
 
 /// What a port is cabled to. Ports of different kinds cannot reach each other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 pub enum LinkLayer {
     /// InfiniBand.
+    #[default]
     InfiniBand,
     /// Ethernet, which carries RoCE.
     Ethernet,

@@ -102,7 +102,7 @@ pub struct Device {
 pub type PollCq = unsafe extern "C" fn(*mut Cq, c_int, *mut Wc) -> c_int;
 pub type Post<Queue, Request> = unsafe extern "C" fn(*mut Queue, *mut Request, *mut *mut Request) -> c_int;
 
-/// A head. The calls of the data path are inline in C, and go through these pointers.
+/// The calls of the data path are inline in C, and go through these pointers.
 #[repr(C)]
 pub struct ContextOps {
     skipped_to_poll: [usize; 11],
@@ -113,6 +113,7 @@ pub struct ContextOps {
     skipped_to_post: [usize; 4],
     pub post_send: Post<Qp, SendWr>,
     pub post_recv: Post<Qp, RecvWr>,
+    skipped_to_end: [usize; 5],
 }
 
 /// A head.

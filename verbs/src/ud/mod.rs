@@ -154,7 +154,6 @@ impl Wire for Ud {
         &self.capabilities
     }
 
-    #[inline]
     unsafe fn send(&mut self, to: ContextRank, head: &Head, payload: *const [u8]) -> bool {
         // SAFETY: the caller's promise.
         let payload = if payload.is_empty() { &[] } else { unsafe { &*payload } };
