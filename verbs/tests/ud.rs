@@ -123,9 +123,11 @@ fn malformed_and_foreign_packets_do_not_harm_a_transfer() {
     let (port, target) = (&ports[1], pair.ranks[1].0.address());
     let handle = AddressHandle::new(port, target.port()).unwrap();
     let buffer = Buffers::new(&port.device, 1, port.mtu.into(), 0).unwrap();
-    let queue = &CompletionQueue::new(&port.device, 2).unwrap();
+    let queue = &CompletionQueue::new(&port.device, 4).unwrap();
     let queues = Queues { sent: queue, received: queue, send_depth: 1, send_entries: 1, receive_depth: 1 };
-    let stranger = QueuePair::datagram(port, queues, 0).unwrap();
+    // Each device numbers its own pairs, so one of these may have rank 0's number.
+    let strangers = [(); 2].map(|()| QueuePair::datagram(port, queues, 0).unwrap());
+    let stranger = strangers.iter().find(|it| it.number() != pair.ranks[0].0.address().qpn()).unwrap();
     let mut sent = 0;
     pair.transfer(4, || {
         // But for its token, its rank or its source, the one of 72 bytes is rank 0's next empty frame.

@@ -58,7 +58,7 @@ impl Ud {
         let received = CompletionQueue::new(device, receive_depth)?;
         let send_slots = Buffers::new(device, send_depth, port.mtu.into(), 0)?;
         let receive_slots = Buffers::new(device, receive_depth, slot_bytes, sys::ACCESS_LOCAL_WRITE)?;
-        let queues = Queues { sent: &sent, received: &received, send_depth, send_entries: 1, receive_depth };
+        let queues = Queues { sent: &sent, received: &received, send_depth, send_entries: 2, receive_depth };
         let pair = QueuePair::datagram(port, queues, qkey(token))?;
         let address = UdAddress {
             port: port.address,

@@ -23,11 +23,14 @@ struct Route {
     qpn: u32,
 }
 
-/// A chain of requests of which only the fields that vary are written again.
-struct Batch([(sys::SendWr, sys::Sge); BATCH]);
+/// Requests of which only the fields that vary are written again.
+struct Requests {
+    batch: [(sys::SendWr, sys::Sge); BATCH],
+    single: sys::SendWr,
+}
 
 // SAFETY: its pointers are set anew before each use.
-unsafe impl Send for Batch {}
+unsafe impl Send for Requests {}
 
 /// The send queue is a ring, and each request has the slot of its place in it.
 pub struct Outlet {
@@ -35,7 +38,7 @@ pub struct Outlet {
     pub pair: QueuePair,
     completions: Arc<CompletionQueue>,
     slots: Buffers,
-    batch: Box<Batch>,
+    requests: Box<Requests>,
     staged: usize,
     /// Counts of requests: all, those up to the last signalled one, and those known to be complete.
     posted: u64,
@@ -59,7 +62,7 @@ impl Outlet {
         Self {
             pair,
             completions,
-            batch: Box::new(Batch([(request, slots.entry(0, 0)); BATCH])),
+            requests: Box::new(Requests { batch: [(request, slots.entry(0, 0)); BATCH], single: request }),
             slots,
             staged: 0,
             posted: 0,
@@ -80,7 +83,7 @@ impl Outlet {
     }
 
     #[cold]
-    fn add_route(&mut self, to: ContextRank) -> u32 {
+    fn add_route(&mut self, to: ContextRank) {
         let address = self.addresses[to.0 as usize];
         let handle = match address.exists() {
             true => AddressHandle::new(self.pair.port(), &address.port),
@@ -89,7 +92,13 @@ impl Outlet {
         let handle = handle.map_err(|error| self.unreachable.push((to, error))).ok();
         self.routes.push(Route { handle, qpn: address.qpn });
         self.numbers[to.0 as usize] = self.routes.len() as u32;
-        self.routes.len() as u32
+    }
+
+    /// The handle and the queue pair of a peer that has a route and can be reached.
+    #[inline]
+    fn target(&self, to: ContextRank) -> Option<(*mut sys::Ah, u32)> {
+        let route = self.routes.get((*self.numbers.get(to.0 as usize)? as usize).wrapping_sub(1))?;
+        Some((route.handle.as_ref()?.raw(), route.qpn))
     }
 
     #[cold]
@@ -127,57 +136,16 @@ impl Outlet {
     }
 
     #[inline]
-    fn has_room(&mut self) -> bool {
-        let is_free = |this: &Self| this.posted - this.completed < this.slots.count().into();
-        is_free(self) || {
-            self.take_completions();
-            is_free(self)
-        }
+    fn is_full(&self) -> bool {
+        self.posted - self.completed >= self.slots.count().into()
     }
 
-    /// Fills in the next request of the batch, unless the peer cannot be reached. If `is_lasting`, the packet
-    /// stays as it is until the batch is posted.
-    #[inline(always)]
-    fn add(&mut self, to: ContextRank, packet: &[u8], is_lasting: bool) {
-        let number = match self.numbers[to.0 as usize] {
-            0 => self.add_route(to),
-            number => number,
-        };
-        let Route { handle: Some(handle), qpn } = &self.routes[number as usize - 1] else { return };
-        let is_inline = packet.len() <= self.pair.inline_bytes();
-        let (request, entry) = &mut self.batch.0[self.staged];
-        let mut source = packet.as_ptr();
-        if !(is_inline && is_lasting) {
-            assert!(packet.len() <= self.slots.slot_bytes());
-            let slot = self.slots.slot(self.posted as u32 & (self.slots.count() - 1));
-            // SAFETY: the packet fits, and the ring has room, so the device has finished with this slot.
-            unsafe { slot.copy_from_nonoverlapping(source, packet.len()) };
-            source = slot;
-        }
-        (entry.addr, entry.length) = (source as u64, packet.len() as u32);
-        self.staged += 1;
-        self.posted += 1;
-        request.wr_id = self.posted;
-        request.send_flags = if is_inline { sys::SEND_INLINE } else { 0 };
-        (request.wr.ud.ah, request.wr.ud.remote_qpn) = (handle.raw(), *qpn);
-    }
-
-    /// Posts the batch. One completion for its last request stands for all before it.
-    #[inline(always)]
-    fn post(&mut self, wants_completion: bool) {
-        let chain = &mut self.batch.0[..std::mem::take(&mut self.staged)];
-        let Some((last, _)) = chain.last_mut() else { return };
-        if wants_completion {
-            last.send_flags |= sys::SEND_SIGNALED;
-            self.signalled = self.posted;
-        }
-        let mut next = ptr::null_mut();
-        for (request, entry) in chain.iter_mut().rev() {
-            (request.next, request.sg_list) = (next, entry);
-            next = request;
-        }
-        // SAFETY: what is not inline lies in a slot that waits for its completion, and handles are kept.
-        if let Err(cause) = unsafe { self.pair.post(next) } {
+    /// # Safety
+    /// That of [`QueuePair::post`].
+    #[inline]
+    unsafe fn post(&mut self, first: *mut sys::SendWr) {
+        // SAFETY: the caller's promise.
+        if let Err(cause) = unsafe { self.pair.post(first) } {
             self.fail(cause);
         }
     }
@@ -194,26 +162,75 @@ impl Network for Outlet {
         if self.staged == BATCH {
             self.flush();
         }
-        let has_room = self.has_room();
-        if has_room {
-            self.add(to, packet, false);
+        if self.is_full() {
+            self.take_completions();
+            if self.is_full() {
+                return false;
+            }
         }
-        has_room
+        if self.numbers[to.0 as usize] == 0 {
+            self.add_route(to);
+        }
+        let Some(target) = self.target(to) else { return true };
+        assert!(packet.len() <= self.slots.slot_bytes());
+        let slot = self.posted as u32 & (self.slots.count() - 1);
+        // SAFETY: the packet fits, and the ring has room, so the device has finished with this slot.
+        unsafe { self.slots.slot(slot).copy_from_nonoverlapping(packet.as_ptr(), packet.len()) };
+        let (request, entry) = &mut self.requests.batch[self.staged];
+        self.staged += 1;
+        self.posted += 1;
+        *entry = self.slots.entry(slot, packet.len());
+        aim(
+            request,
+            target,
+            self.posted,
+            if packet.len() <= self.pair.inline_bytes() { sys::SEND_INLINE } else { 0 },
+        );
+        true
     }
 
     fn flush(&mut self) {
-        self.post(true);
+        let chain = &mut self.requests.batch[..std::mem::take(&mut self.staged)];
+        let Some((last, _)) = chain.last_mut() else { return };
+        // One completion stands for all requests before it.
+        last.send_flags |= sys::SEND_SIGNALED;
+        self.signalled = self.posted;
+        let mut next = ptr::null_mut();
+        for (request, entry) in chain.iter_mut().rev() {
+            (request.next, request.sg_list) = (next, entry);
+            next = request;
+        }
+        // SAFETY: each packet lies in a slot that waits for its completion, and handles are kept.
+        unsafe { self.post(next) };
     }
 
-    #[inline(always)]
-    fn send(&mut self, to: ContextRank, packet: &[u8]) -> bool {
-        let has_room = self.has_room();
-        if has_room {
-            // There is no batch, and saying so spares the loop over it.
-            self.staged = 0;
-            self.add(to, packet, true);
-            self.post(4 * (self.posted - self.signalled) >= self.slots.count().into());
+    #[inline]
+    fn send_at_once(&mut self, to: ContextRank, prefix: &[u8], payload: &[u8]) -> bool {
+        if prefix.len() + payload.len() > self.pair.inline_bytes() || self.is_full() {
+            return false;
         }
-        has_room
+        let Some(target) = self.target(to) else { return false };
+        self.posted += 1;
+        let mut flags = sys::SEND_INLINE;
+        if self.posted - self.signalled >= (self.slots.count() / 4).into() {
+            (flags, self.signalled) = (flags | sys::SEND_SIGNALED, self.posted);
+        }
+        let entry =
+            |bytes: &[u8]| sys::Sge { addr: bytes.as_ptr() as u64, length: bytes.len() as u32, lkey: 0 };
+        let mut entries = [entry(prefix), entry(payload)];
+        let request = &mut self.requests.single;
+        aim(request, target, self.posted, flags);
+        // Some devices take an empty entry for one of 2 GiB.
+        (request.sg_list, request.num_sge) = (entries.as_mut_ptr(), if payload.is_empty() { 1 } else { 2 });
+        let request = ptr::from_mut(request);
+        // SAFETY: inline data needs no key and is copied within the call, and handles are kept.
+        unsafe { self.post(request) };
+        true
     }
+}
+
+#[inline]
+fn aim(request: &mut sys::SendWr, (handle, qpn): (*mut sys::Ah, u32), count: u64, flags: u32) {
+    (request.wr_id, request.send_flags) = (count, flags);
+    (request.wr.ud.ah, request.wr.ud.remote_qpn) = (handle, qpn);
 }

@@ -15,7 +15,7 @@ use std::collections::VecDeque;
 use unisono_core::{ContextRank, Head, Sink, Traffic};
 
 pub use packet::{FRAME_BYTES, WINDOW};
-use packet::{Format, Header, PREFIX_BYTES};
+use packet::{Format, Header, PREFIX_BYTES, Prefix};
 use pool::Pool;
 use receiver::{AT_ONCE, Receiver};
 use sender::{LEAST_WINDOW, Sender};
@@ -36,12 +36,8 @@ pub trait Network {
     /// Sends the batch.
     fn flush(&mut self);
 
-    /// Sends one packet, while there is no batch.
-    fn send(&mut self, to: ContextRank, packet: &[u8]) -> bool {
-        let is_taken = self.stage(to, packet);
-        self.flush();
-        is_taken
-    }
+    /// A shortcut for one short packet in two pieces, while there is no batch. It may always decline.
+    fn send_at_once(&mut self, to: ContextRank, prefix: &[u8], payload: &[u8]) -> bool;
 }
 
 /// What all ranks of a job agree on.
@@ -129,9 +125,10 @@ impl Protocol {
         }
     }
 
+    /// The index of the connection with a peer, if there is one, and else one that is out of range.
     #[inline]
-    fn find(&self, peer: ContextRank) -> Option<&Connection> {
-        self.connections.get(self.numbers.get(peer.0 as usize)?.checked_sub(1)? as usize)
+    fn index(&self, peer: ContextRank) -> usize {
+        self.numbers.get(peer.0 as usize).map_or(0, |&number| number as usize).wrapping_sub(1)
     }
 
     /// The index of the connection with a rank of the job.
@@ -176,49 +173,65 @@ impl Protocol {
     /// Takes a whole frame if there is room, and sends what it can of it. One for a forgotten peer is dropped.
     #[inline]
     pub fn send(&mut self, to: ContextRank, head: &Head, payload: &[u8], network: &mut impl Network) -> bool {
-        let Some(index) = self.connect(to) else { return false };
-        let Connection { sender, receiver, is_forgotten, .. } = &mut self.connections[index];
-        let place = sender.kept();
-        if *is_forgotten || !self.pool.admits(place) {
-            return *is_forgotten;
+        let index = self.index(to);
+        if let Some(Connection { sender, receiver, is_forgotten: false, .. }) = self.connections.get(index)
+            && sender.is_open()
+            && payload.len() <= self.format.part_bytes()
+            && !self.pool.is_tight()
+        {
+            let mut prefix = self.prefix(sender, head, payload);
+            prefix.header.urgent = sender.is_urgent(sender.kept()).into();
+            receiver.report(&mut prefix.header);
+            if network.send_at_once(to, bytemuck::bytes_of(&prefix), payload) {
+                self.keep_sent(index, &prefix, payload, network.now());
+                return true;
+            }
         }
-        let mut header =
-            Header { sequence: sender.sequence(place), frame_bytes: payload.len() as u16, ..self.blank };
-        if payload.len() > self.format.part_bytes() || !sender.is_open() {
-            self.send_in_turn(index, header, head, payload, network);
-            return true;
-        }
-        // The bookkeeping comes after the packet has left.
-        header.urgent = (sender.is_urgent(place) || self.pool.is_tight()).into();
-        receiver.report(&mut header);
-        let packet = self.pool.packet(&header, head, payload);
-        let has_left = network.send(to, &packet);
-        sender.push(packet);
-        if has_left {
-            sender.note_sent(place, network.now());
-            receiver.answer_by = NEVER;
-            self.datagrams.add(payload.len());
-        }
+        self.send_in_turn(to, head, payload, network)
+    }
+
+    /// That of a new frame's first packet.
+    #[inline]
+    fn prefix(&self, sender: &Sender, head: &Head, payload: &[u8]) -> Prefix {
+        let (sequence, frame_bytes) = (sender.sequence(sender.kept()), payload.len() as u16);
+        let Header { token, from, .. } = self.blank;
+        Prefix { header: Header { token, from, sequence, frame_bytes, ..Header::default() }, head: *head }
+    }
+
+    /// The bookkeeping of the shortcut, which is done while the packet is on its way.
+    #[inline(never)]
+    fn keep_sent(&mut self, index: usize, prefix: &Prefix, payload: &[u8], now: Time) {
+        let Connection { sender, receiver, .. } = &mut self.connections[index];
+        sender.push(self.pool.packet(prefix, payload));
+        sender.note_sent(sender.kept() - 1, now);
+        receiver.answer_by = NEVER;
+        self.datagrams.add(payload.len());
         self.review(index);
-        true
     }
 
     #[inline(never)]
     fn send_in_turn(
         &mut self,
-        index: usize,
-        mut header: Header,
+        to: ContextRank,
         head: &Head,
         payload: &[u8],
         network: &mut impl Network,
-    ) {
+    ) -> bool {
         assert!(payload.len() <= FRAME_BYTES, "a frame is longer than fragment_bytes");
-        while let Some(range) = self.format.range(payload.len(), header.part) {
-            self.connections[index].sender.push(self.pool.packet(&header, head, &payload[range]));
-            (header.sequence, header.part) = (header.sequence.wrapping_add(1), header.part + 1);
+        let Some(index) = self.connect(to) else { return false };
+        let Connection { sender, is_forgotten, .. } = &self.connections[index];
+        if *is_forgotten || !self.pool.admits(sender.kept()) {
+            return *is_forgotten;
+        }
+        let mut prefix = self.prefix(sender, head, payload);
+        while let Some(range) = self.format.range(payload.len(), prefix.header.part) {
+            self.connections[index].sender.push(self.pool.packet(&prefix, &payload[range]));
+            prefix.header.sequence = prefix.header.sequence.wrapping_add(1);
+            prefix.header.part += 1;
         }
         self.review(index);
         self.transmit(network);
+        true
     }
 
     /// Takes a packet that has come. `is_source` says whether it can be from a given rank of the job.
@@ -383,11 +396,11 @@ impl Protocol {
 
     #[inline]
     pub fn holds_back(&self, to: ContextRank) -> bool {
-        self.find(to).is_some_and(|connection| connection.sender.holds_back())
+        self.connections.get(self.index(to)).is_some_and(|connection| connection.sender.holds_back())
     }
 
     pub fn is_settled(&self, to: ContextRank) -> bool {
-        self.find(to).is_none_or(|connection| connection.sender.kept() == 0)
+        self.connections.get(self.index(to)).is_none_or(|connection| connection.sender.kept() == 0)
     }
 
     /// Drops all packets to and from the peer, now and later. Returns false if that was so already.

@@ -12,8 +12,7 @@ use unisono_core::Head;
 pub const FRAME_BYTES: usize = 32 << 10;
 /// The most packets in flight to one peer: a bit of [`Header::selective`] for each.
 pub const WINDOW: usize = 64;
-/// What precedes the payload.
-pub const PREFIX_BYTES: usize = size_of::<Header>() + size_of::<Head>();
+pub const PREFIX_BYTES: usize = size_of::<Prefix>();
 
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C, packed)]
@@ -35,6 +34,14 @@ impl Header {
     pub fn of(packet: &mut [u8]) -> &mut Self {
         bytemuck::from_bytes_mut(&mut packet[..size_of::<Self>()])
     }
+}
+
+/// What precedes the payload of a data packet.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Prefix {
+    pub header: Header,
+    pub head: Head,
 }
 
 /// A piece of a frame.

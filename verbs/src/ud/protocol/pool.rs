@@ -2,9 +2,7 @@
 //!
 //! They lie in ordinary memory, so that a silent peer holds none of the few registered buffers.
 
-use unisono_core::Head;
-
-use super::packet::{Format, Header};
+use super::packet::{Format, Prefix};
 
 /// The most that is kept for one peer.
 const PEER_BYTES: usize = 512 << 10;
@@ -39,14 +37,12 @@ impl Pool {
         self.used_bytes >= SHARED_BYTES / 2
     }
 
-    #[inline(always)]
-    pub fn packet(&mut self, header: &Header, head: &Head, payload: &[u8]) -> Vec<u8> {
-        let (header, head) = (bytemuck::bytes_of(header), bytemuck::bytes_of(head));
+    #[inline]
+    pub fn packet(&mut self, prefix: &Prefix, payload: &[u8]) -> Vec<u8> {
         let mut packet = self.free.pop().unwrap_or_else(|| Vec::with_capacity(self.format.mtu));
         self.used_bytes += self.format.mtu;
         packet.clear();
-        packet.extend_from_slice(header);
-        packet.extend_from_slice(head);
+        packet.extend_from_slice(bytemuck::bytes_of(prefix));
         packet.extend_from_slice(payload);
         packet
     }

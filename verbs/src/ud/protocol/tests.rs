@@ -84,6 +84,10 @@ impl Network for Fabric {
     }
 
     fn flush(&mut self) {}
+
+    fn send_at_once(&mut self, to: ContextRank, prefix: &[u8], payload: &[u8]) -> bool {
+        self.stage(to, &[prefix, payload].concat())
+    }
 }
 
 struct World {
