@@ -51,6 +51,12 @@ impl Part {
     pub const fn credit(lane: u16, fragment: usize) -> Self {
         Self(Self::data(lane, fragment).0 | Self::CREDIT)
     }
+
+    /// Whether it is a credit or a failure: a short message for whose going no call waits.
+    #[inline]
+    pub const fn is_notice(self) -> bool {
+        self.0 & (Self::CREDIT | Self::FAILURE.0) != 0
+    }
 }
 
 /// What a message is matched by.
@@ -63,6 +69,13 @@ pub struct Key {
     pub sequence: u32,
     /// Which message of the call.
     pub part: Part,
+}
+
+impl Key {
+    /// Whether both are of one call.
+    pub fn shares_call_with(&self, other: &Self) -> bool {
+        (self.channel, self.sequence) == (other.channel, other.sequence)
+    }
 }
 
 /// What all members of one call must agree on: kind, root, route, and a reduction's type and operation.

@@ -2,6 +2,7 @@
 
 mod bootstrap;
 mod call;
+mod circuits;
 mod compute;
 mod datatype;
 mod envelope;
@@ -20,6 +21,7 @@ mod wire;
 
 pub use bootstrap::Bootstrap;
 pub use call::{Call, Data, Integers, Shape};
+pub use circuits::{Action, Atomic, Circuits, Keys, Purpose, Region, Ticket, Transfer};
 pub use compute::{Compute, MemoryKind, Reduction};
 pub use datatype::{Datatype, Layout, Opaque, Segment};
 pub use envelope::{Channel, Envelope, Key, Part, Signature};

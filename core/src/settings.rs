@@ -148,7 +148,7 @@ table! {
     "UNISONO_TRAFFIC_CLASS" => traffic_class, "0", any_byte,
         "The traffic class of RoCE and routed InfiniBand packets, from 0 to 255. It is four times the DSCP.";
     "UNISONO_RC_PEERS" => rc_peers, "32", |value| text::integer(value, 0..=1024),
-        "The most peers to which a rank keeps RC connections, if UD or TCP may serve the rest.";
+        "The most peers to which a rank keeps RC connections, if UD may serve the rest.";
     "UNISONO_RENDEZVOUS_MIN" => rendezvous_min, "128k", text::bytes,
         "The smallest block that a peer reads from the sender's buffer by RDMA.";
     "UNISONO_REGISTRATION_CACHE" => caching, "shared", caching,

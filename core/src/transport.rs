@@ -1,4 +1,4 @@
-use crate::{ContextRank, Envelope, MemoryKind, Result};
+use crate::{ContextRank, Envelope, Key, MemoryKind, Result};
 
 /// The figures that the cost model needs of a transport.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -80,10 +80,19 @@ pub struct Loan {
 pub enum PeerState {
     /// It runs, or is merely stopped. This is the call that it announced last.
     Alive(Option<Envelope>),
+    /// It is on another node, and has not said what it is doing. It may be slow or stopped.
+    Silent,
     /// It closed its context or exited in good order. What it sent can still be received.
     Left,
     /// It was killed, or crashed.
     Dead,
+}
+
+impl PeerState {
+    /// Whether it will send nothing more.
+    pub fn is_gone(self) -> bool {
+        matches!(self, Self::Left | Self::Dead)
+    }
 }
 
 /// What a rank has sent by one of a transport's mechanisms.
@@ -101,8 +110,8 @@ pub struct Traffic {
 
 /// Moves bytes between ranks, reliably, and in order between each pair. No method waits for a peer.
 ///
-/// Matching and flow control sit above it. No transport writes a user's buffer but within
-/// [`Transport::read`], so a request that has ended is safe from it.
+/// Matching sits above it. It writes a user's buffer only while that is [offered](Transport::offer) or a
+/// loan is being read into it, and never for a peer, so a request that has ended is safe from it.
 pub trait Transport {
     /// What it can do.
     fn capabilities(&self) -> &Capabilities;
@@ -119,14 +128,12 @@ pub trait Transport {
         ContextRank(0)
     }
 
-    /// Whether it connects this rank to that one. Other methods take only peers that it reaches.
-    fn reaches(&self, peer: ContextRank) -> bool;
-
     /// Sends the payload, or a first piece of it, to each of `to` or to none. Returns the bytes taken,
-    /// which may be reused at once, or `None` if there is no room now.
+    /// which may be reused at once, or `None` if there is no room now. The caller then tries again, or
+    /// [abandons](Transport::abandon) the call.
     ///
     /// # Safety
-    /// The payload is readable, and `to` names no rank twice.
+    /// The payload is readable. `to` is one rank, or distinct ranks of this node.
     unsafe fn send(&mut self, to: &[ContextRank], envelope: &Envelope, payload: *const [u8])
     -> Option<usize>;
 
@@ -151,8 +158,23 @@ pub trait Transport {
         self.release(from);
     }
 
-    /// The shortest buffer that [`Transport::lend`] may take just now.
-    fn shortest_loan(&self) -> usize;
+    /// Says where a whole message that is wanted now belongs. If the transport receives it there, that is
+    /// where its [`Arrival`] points. The offer lasts until then, or until it is withdrawn. False if it is declined.
+    ///
+    /// # Safety
+    /// `into` is writable, and stays so until the offer is withdrawn and such an arrival is released.
+    unsafe fn offer(&mut self, _from: ContextRank, _envelope: &Envelope, _into: *mut [u8]) -> bool {
+        false
+    }
+
+    /// Ends an offer. What was received in its place, and not yet handed out, is lost.
+    fn withdraw(&mut self, _from: ContextRank, _key: &Key) {}
+
+    /// Forgets the refused sends of a call that has failed.
+    fn abandon(&mut self, _call: &Key) {}
+
+    /// The shortest buffer that [`Transport::lend`] may take just now, for that rank or for one of this node.
+    fn shortest_loan(&self, to: Option<ContextRank>) -> usize;
 
     /// Lets each of `to` read the buffer in place of a message, and appends their loans to `loans`.
     /// Returns false, having done nothing, where copying is better or the only way. `piecemeal` says
@@ -160,7 +182,7 @@ pub trait Transport {
     ///
     /// # Safety
     /// The buffer stays readable and unchanged until each loan has been passed to [`Transport::end_loan`],
-    /// and `to` names no rank twice.
+    /// and `to` is as for [`Transport::send`].
     unsafe fn lend(
         &mut self,
         to: &[ContextRank],
@@ -171,19 +193,31 @@ pub trait Transport {
     ) -> bool;
 
     /// Whether the receiver has finished with a loan of ours.
-    fn is_returned(&self, loan: &Loan) -> bool;
+    fn is_returned(&mut self, to: ContextRank, loan: &Loan) -> bool;
 
     /// Ends a loan of ours. If it had not been returned, the receiver's [`Transport::confirm`] fails.
-    fn end_loan(&mut self, loan: &Loan);
+    fn end_loan(&mut self, to: ContextRank, loan: &Loan);
 
     /// Where a peer's loan can be read in place until it is returned, if it can.
     fn map(&mut self, from: ContextRank, loan: &Loan) -> Result<Option<*const u8>>;
 
-    /// Copies from a peer's loan that cannot be mapped, starting `offset` bytes into it.
+    /// Copies from a peer's loan that cannot be mapped, starting `offset` bytes into it. Until it returns
+    /// true it has left `into` alone, and must be called again for the same bytes.
     ///
     /// # Safety
     /// `into` is writable, and no longer than the rest of the loan.
-    unsafe fn read(&mut self, from: ContextRank, loan: &Loan, offset: usize, into: *mut [u8]) -> Result<()>;
+    unsafe fn read(&mut self, from: ContextRank, loan: &Loan, offset: usize, into: *mut [u8])
+    -> Result<bool>;
+
+    /// [`Transport::read`] of a whole loan, which may write `into` at any time until it has returned true or
+    /// the loan is returned. `None` if the loan must be read in parts.
+    ///
+    /// # Safety
+    /// `into` is as long as the loan, and writable for all that time.
+    unsafe fn read_whole(&mut self, from: ContextRank, loan: &Loan, into: *mut [u8]) -> Option<Result<bool>> {
+        // SAFETY: the caller's promise.
+        Some(unsafe { self.read(from, loan, 0, into) })
+    }
 
     /// Whether all that was read of a peer's loan so far was read while the loan held.
     fn confirm(&mut self, from: ContextRank, loan: &Loan) -> bool;
@@ -194,8 +228,14 @@ pub trait Transport {
     /// Notes this rank's latest call, for [`Transport::inspect`] on other ranks.
     fn announce(&mut self, call: &Envelope);
 
+    /// Says that a call is stuck on this peer, so that later inspections may know more of it.
+    fn inquire(&mut self, _peer: ContextRank) {}
+
     /// Looks at a peer that has been silent. This may take a system call.
     fn inspect(&mut self, peer: ContextRank) -> PeerState;
+
+    /// Appends every peer from which something may have come.
+    fn senders(&mut self, peers: &mut Vec<ContextRank>);
 
     /// What this rank has sent so far.
     fn traffic(&self) -> Vec<Traffic>;

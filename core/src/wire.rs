@@ -75,6 +75,12 @@ pub trait Wire: Send {
     /// waits for a poll.
     fn holds_back(&self, to: ContextRank) -> bool;
 
+    /// Hands on what it holds back, as far as it can without receiving.
+    fn flush(&mut self, _to: ContextRank) {}
+
+    /// Sets out to learn, without the peer's help, whether it is still there. A poll reports it if not.
+    fn watch(&mut self, _peer: ContextRank) {}
+
     /// Receives what has come from anyone, sends what was held back, and runs its timers.
     fn poll(&mut self, sink: &mut dyn Sink);
 

@@ -1,5 +1,6 @@
 //! Mappings, address ranges, and the one registration cache.
 
+mod background;
 mod budget;
 mod cache;
 mod entries;
@@ -11,6 +12,7 @@ mod space;
 mod vouch;
 mod watch;
 
+pub use background::spawn_quietly;
 pub use budget::{CacheStats, locked_limit};
 pub use cache::{PeerSpace, RegistrationCache};
 pub use extents::Extents;

@@ -1,1 +1,26 @@
-//! Unisono's transport between nodes, over any wires.
+//! The transport between nodes.
+//!
+//! A [`Wire`](unisono_core::Wire) only moves frames. This crate numbers them, so that their order survives
+//! a change of wire or rail; gives credit; decides which peers get a circuit; lends buffers; serves
+//! one-sided operations; and finds out who has died. A thread of its own, the agent, does what cannot wait
+//! while the program computes.
+
+mod agent;
+mod bounce;
+mod errand;
+mod frame;
+mod hub;
+mod liveness;
+mod loans;
+mod network;
+mod peer;
+mod pool;
+mod sorter;
+mod switchboard;
+mod transport;
+mod windows;
+
+pub use errand::{Errand, Job};
+pub use hub::{Options, Wires};
+pub use network::Network;
+pub use windows::{RemoteWindow, apply};

@@ -49,7 +49,7 @@ impl Directory {
     /// Such as `rank 5 (node17, pid 3121)`.
     pub fn describe(&self, team: &TeamState, rank: ContextRank) -> String {
         let Card { process, host } = &self.cards[rank.index()];
-        let member = team.members.position(rank).map_or(rank.0, |member| member.0);
+        let member = team.number_of(rank).map_or(rank.0, |member| member.0);
         let in_job = if member == rank.0 { String::new() } else { format!("rank {rank} of the job, ") };
         format!("rank {member} ({in_job}{}, pid {process})", unpadded(host))
     }
@@ -68,7 +68,10 @@ fn policy(settings: &Settings) -> String {
             .join(","),
     };
     let (version, reproducible) = (env!("CARGO_PKG_VERSION"), u8::from(settings.reproducible));
-    format!("Unisono {version}, UNISONO_REPRODUCIBLE={reproducible} and UNISONO_ROUTE={routes}")
+    let transports = crate::backends::allowed(settings).join(",");
+    format!(
+        "Unisono {version}, UNISONO_TRANSPORTS={transports}, UNISONO_REPRODUCIBLE={reproducible} and UNISONO_ROUTE={routes}"
+    )
 }
 
 fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {

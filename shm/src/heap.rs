@@ -43,9 +43,19 @@ impl Heap {
         let extent = extent.ok_or_else(|| refuse("the heap is full; see `ulimit -f`"))?;
         let mapping = Mapping::new(&*self.file, extent.clone(), Access::Write)
             .inspect_err(|_| books.free.give_back(extent.clone()))?;
+        let place = extent.start;
         books.buffers.insert(mapping.base().addr(), extent);
         self.is_used.store(true, Relaxed);
-        Ok(SharedMemory { mapping, heap: Arc::clone(self) })
+        Ok(SharedMemory { mapping, place, heap: Arc::clone(self) })
+    }
+
+    /// Maps, for writing too, so many bytes from the [place](SharedMemory::place) of a buffer on this node.
+    pub fn map(&self, place: u64, len: u64) -> Result<Mapping> {
+        let (heaps, end) = (self.file.heaps(), place.saturating_add(len.max(1)));
+        match heaps.start <= place && end <= heaps.end {
+            true => Mapping::new(&*self.file, place..end, Access::Write),
+            false => Err(Error::system("map a peer's buffer", "its description is malformed")),
+        }
     }
 
     #[inline]
@@ -69,6 +79,7 @@ impl Heap {
 /// Memory from a [`Heap`]. A forked child shares it, and does not get a copy.
 pub struct SharedMemory {
     mapping: Mapping,
+    place: u64,
     heap: Arc<Heap>,
 }
 
@@ -76,6 +87,11 @@ impl SharedMemory {
     /// The first byte.
     pub fn base(&self) -> *mut u8 {
         self.mapping.base()
+    }
+
+    /// Where it lies in the node's file.
+    pub fn place(&self) -> u64 {
+        self.place
     }
 }
 

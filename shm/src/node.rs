@@ -84,12 +84,17 @@ impl NodeFile {
         self.process == std::process::id()
     }
 
+    /// The part of the file that holds all ranks' shared buffers.
+    pub fn heaps(&self) -> Range<u64> {
+        self.layout.heaps()..self.len
+    }
+
     fn region(&self, rank: usize) -> *mut u8 {
         assert!(rank < self.layout.ranks);
         self.mapping.base().wrapping_add(rank * self.layout.region_bytes)
     }
 
-    fn status(&self, rank: usize) -> &Status {
+    pub fn status(&self, rank: usize) -> &Status {
         // SAFETY: a region starts with its status, which is all atomics and lives as long as the mapping.
         unsafe { &*self.region(rank).cast() }
     }

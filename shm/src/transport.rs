@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use unisono_core::{
-    Arrival, Bootstrap, Capabilities, ContextRank, Envelope, Link, Loan, MemoryKind, Peek, PeerState, Result,
-    Settings, Traffic, Transport,
+    Arrival, Bootstrap, Capabilities, Channel, ContextRank, Envelope, Link, Loan, MemoryKind, Peek,
+    PeerState, Result, Settings, Traffic, Transport,
 };
 
 use crate::borrower::{self, Borrower};
@@ -15,7 +15,7 @@ use crate::layout::{BLOCK_BYTES, POOL_BYTES};
 use crate::lender::{self, Lender, Mechanism};
 use crate::node::Node;
 use crate::outbox::{Outbox, Receivers, Tally};
-use crate::rendezvous;
+use crate::rendezvous::{self, Whereabouts};
 use crate::xpmem::Segment;
 
 /// The transport's name in `UNISONO_TRANSPORTS`.
@@ -43,6 +43,7 @@ pub struct Shm {
     lender: Lender,
     borrower: Borrower,
     capabilities: Capabilities,
+    whereabouts: Whereabouts,
     _segment: Option<Segment>,
     /// Everything above points into it.
     node: Node,
@@ -53,8 +54,17 @@ unsafe impl Send for Shm {}
 
 impl Shm {
     /// Connects the ranks of each node. Every rank of the job calls it, and all fail if one does.
-    pub fn connect(bootstrap: &mut dyn Bootstrap, settings: &Settings) -> Result<Self> {
-        let (node, members, segment) = rendezvous::meet(bootstrap, |node| borrower::invite(node, settings))?;
+    /// Unless it `may_share`, each rank is a node of its own.
+    pub fn connect(bootstrap: &mut dyn Bootstrap, settings: &Settings, may_share: bool) -> Result<Self> {
+        let named = settings.node.iter().flat_map(|name| name.bytes());
+        let name = named.fold(Channel::default(), |digest, byte| digest.derive(byte.into())).0;
+        let name = if may_share { name } else { bootstrap.rank().0.into() };
+        let (node, whereabouts, segment) =
+            rendezvous::meet(bootstrap, name, |node| borrower::invite(node, settings))?;
+        // SAFETY: the call takes no pointer.
+        let cores = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_CONF) }.max(1);
+        let crowding = node.crowding().max(f64::from(whereabouts.on_machine[0]) / cores as f64);
+        let members = &whereabouts.members;
         let mut local = vec![ELSEWHERE; bootstrap.size() as usize];
         for (number, member) in members.iter().enumerate() {
             local[member.index()] = number as u16;
@@ -68,7 +78,8 @@ impl Shm {
             last_call: &node.status(node.me).last_call,
             lender: Lender::new(&node, settings),
             borrower: Borrower::new(&node, settings),
-            capabilities: capabilities(node.crowding()),
+            capabilities: capabilities(crowding),
+            whereabouts,
             _segment: segment,
             node,
         })
@@ -77,6 +88,33 @@ impl Shm {
     /// The allocator of buffers that peers map directly.
     pub fn heap(&self) -> &Arc<Heap> {
         &self.lender.heap
+    }
+
+    /// Whether that rank is on this node. The methods of [`Transport`] take no other.
+    #[inline(always)]
+    pub fn is_near(&self, rank: ContextRank) -> bool {
+        self.local(rank) < self.inboxes.len()
+    }
+
+    /// The number of ranks on this node.
+    pub fn node_size(&self) -> u32 {
+        self.inboxes.len() as u32
+    }
+
+    /// A number that is the same for ranks that reach each other by loopback.
+    pub fn machine(&self) -> u64 {
+        self.whereabouts.machine
+    }
+
+    /// This rank's number among those on its kernel.
+    pub fn machine_rank(&self) -> u32 {
+        self.whereabouts.on_machine[1]
+    }
+
+    /// Reads, on any thread, the call that this rank announced last.
+    pub fn last_call(&self) -> impl Fn() -> Option<Envelope> + Send + use<> {
+        let (file, me) = (Arc::clone(&self.node.file), self.node.me);
+        move || file.status(me).last_call.read().map(Envelope::from_words)
     }
 
     #[inline(always)]
@@ -96,8 +134,8 @@ impl Transport for Shm {
         &self.capabilities
     }
 
-    fn reaches(&self, peer: ContextRank) -> bool {
-        self.local[peer.index()] != ELSEWHERE
+    fn node_of(&self, rank: ContextRank) -> ContextRank {
+        self.whereabouts.nodes[rank.index()]
     }
 
     #[inline(always)]
@@ -150,7 +188,7 @@ impl Transport for Shm {
     }
 
     #[inline]
-    fn shortest_loan(&self) -> usize {
+    fn shortest_loan(&self, _: Option<ContextRank>) -> usize {
         self.lender.shortest()
     }
 
@@ -176,11 +214,11 @@ impl Transport for Shm {
         true
     }
 
-    fn is_returned(&self, loan: &Loan) -> bool {
+    fn is_returned(&mut self, _: ContextRank, loan: &Loan) -> bool {
         lender::entry(&self.node, self.node.me, loan).is_returned(loan.ticket)
     }
 
-    fn end_loan(&mut self, loan: &Loan) {
+    fn end_loan(&mut self, _: ContextRank, loan: &Loan) {
         self.lender.close(&self.node, loan);
     }
 
@@ -188,9 +226,16 @@ impl Transport for Shm {
         self.borrower.map(&self.node, self.local(from), loan)
     }
 
-    unsafe fn read(&mut self, from: ContextRank, loan: &Loan, offset: usize, into: *mut [u8]) -> Result<()> {
+    unsafe fn read(
+        &mut self,
+        from: ContextRank,
+        loan: &Loan,
+        offset: usize,
+        into: *mut [u8],
+    ) -> Result<bool> {
         // SAFETY: the caller's promise.
         unsafe { self.borrower.read(&self.node, self.local(from), loan.place + offset as u64, into) }
+            .map(|()| true)
     }
 
     fn confirm(&mut self, from: ContextRank, loan: &Loan) -> bool {
@@ -209,6 +254,11 @@ impl Transport for Shm {
 
     fn inspect(&mut self, peer: ContextRank) -> PeerState {
         self.node.inspect(self.local(peer))
+    }
+
+    fn senders(&mut self, peers: &mut Vec<ContextRank>) {
+        let members = self.whereabouts.members.iter().enumerate();
+        peers.extend(members.filter(|(number, _)| *number != self.node.me).map(|(_, member)| member));
     }
 
     fn traffic(&self) -> Vec<Traffic> {

@@ -88,6 +88,11 @@ pub(crate) fn listings() -> Result<Vec<Listing>> {
     with_list(|_, devices| Ok(devices.iter().map(listing).collect()))
 }
 
+/// Whether this machine has an RDMA device, usable or not. It needs no library.
+pub fn has_device() -> bool {
+    std::fs::read_dir("/sys/class/infiniband").is_ok_and(|mut devices| devices.next().is_some())
+}
+
 /// A device with one protection domain. All of a process share it, so that they can share registrations.
 pub struct Device {
     name: String,

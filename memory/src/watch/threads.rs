@@ -7,9 +7,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
-use std::{io, mem, ptr, thread};
+use std::{io, thread};
 
 use super::Watcher;
+use crate::spawn_quietly;
 
 /// The sweeper lets this much time pass, so that it wakes once for a burst of events.
 const SWEEP_DELAY: Duration = Duration::from_millis(10);
@@ -22,14 +23,13 @@ static IS_EXITING: AtomicBool = AtomicBool::new(false);
 pub fn start(watcher: &'static Watcher) -> io::Result<()> {
     static PREPARE: Once = Once::new();
     PREPARE.call_once(|| {
-        stay_loaded();
         // SAFETY: the handler takes no arguments, and its code stays loaded.
         unsafe { libc::atexit(on_exit) };
     });
-    let sweeper = spawn("unisono-sweep", sweep)?;
+    let sweeper = spawn_quietly("unisono-sweep", sweep)?.thread().clone();
     let has_started = Arc::new(AtomicBool::new(false));
     let announce = has_started.clone();
-    spawn("unisono-unmaps", move || {
+    spawn_quietly("unisono-unmaps", move || {
         announce.store(true, SeqCst);
         // A thread that unmaps waits for this loop, perhaps holding the allocator's lock or the cache's. So
         // it must not allocate, free or lock.
@@ -80,28 +80,4 @@ fn sweep() {
 extern "C" fn on_exit() {
     IS_EXITING.store(true, SeqCst);
     await_sweeper();
-}
-
-/// Starts a thread on which none of the program's signal handlers will run.
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<thread::Thread> {
-    // SAFETY: all zeros is a valid signal set, and each pointer is valid or null.
-    unsafe {
-        let (mut all, mut before) = mem::zeroed();
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        let spawned = thread::Builder::new().name(name.into()).spawn(work);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &before, ptr::null_mut());
-        Ok(spawned?.thread().clone())
-    }
-}
-
-/// Keeps `dlclose` from unmapping the threads' code. In a program, as opposed to a library, it does nothing.
-fn stay_loaded() {
-    // SAFETY: `dladdr` fills in the name of a loaded object, and opening that again runs none of its code.
-    unsafe {
-        let mut object: libc::Dl_info = mem::zeroed();
-        if libc::dladdr(stay_loaded as *const _, &mut object) != 0 {
-            libc::dlopen(object.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE);
-        }
-    }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use unisono_core::{Data, Datatype, Element, Error, Integers, Layout, Result, Shape};
+use unisono_memory::Vouched;
 use unisono_shm::{Heap, SharedMemory};
 
 /// Marks a [`View`] that a collective only reads.
@@ -123,8 +124,11 @@ impl<'a, T: Element, B: AsMut<[T]> + ?Sized> From<&'a mut B> for Destination<'a,
 
 /// A slice in memory that the node's other ranks map, from [`Context::allocate`](super::Context::allocate).
 ///
-/// They read a large block of it in place, which saves the copy through shared memory.
+/// They read a large block of it in place, which saves the copy through shared memory. A NIC registers it
+/// once, and its key never changes.
 pub struct SharedBuffer<T> {
+    /// First, so that it ends before the memory does.
+    _vouched: Vouched,
     memory: SharedMemory,
     len: usize,
     items: PhantomData<T>,
@@ -135,7 +139,19 @@ impl<T: Element> SharedBuffer<T> {
         let bytes = len.checked_mul(size_of::<T>());
         let bytes =
             bytes.ok_or_else(|| Error::invalid(format_args!("a length of {len} overflows an address")))?;
-        Ok(Self { memory: heap.allocate(bytes)?, len, items: PhantomData })
+        let memory = heap.allocate(bytes)?;
+        let start = memory.base().addr() as u64;
+        // SAFETY: the memory stays mapped as long as this does.
+        let _vouched = unsafe { unisono_memory::vouch(start..start + bytes as u64) };
+        Ok(Self { _vouched, memory, len, items: PhantomData })
+    }
+
+    pub(super) fn bytes(&self) -> *mut [u8] {
+        std::ptr::slice_from_raw_parts_mut(self.memory.base(), self.len * size_of::<T>())
+    }
+
+    pub(super) fn place(&self) -> u64 {
+        self.memory.place()
     }
 }
 

@@ -58,6 +58,14 @@ impl<'a> Collective<'a> {
         self
     }
 
+    /// A broadcast from the first of a pair to the second. The root's buffer is only read.
+    #[inline(always)]
+    pub(super) fn message<T, Access>(view: View<'a, T, Access>, tag: u32) -> Self {
+        let mut message = Self::of(Kind::Broadcast).source(view).tag(tag).on_any_route();
+        (message.call.destination, message.call.in_place) = (message.call.source, true);
+        message
+    }
+
     #[inline(always)]
     pub(super) fn call_on(&self, context: &Shared) -> Result<&Call<'a>> {
         match self.owners.iter().all(|&owner| owner.is_null() || ptr::addr_eq(owner, context)) {

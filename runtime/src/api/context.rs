@@ -90,6 +90,30 @@ impl<M: Threading> Context<M> {
         SharedBuffer::new(&self.world.owner().heap, len)
     }
 
+    /// Registers memory with the NICs now. While the result lasts, calls on it need no check for stale pages,
+    /// and its keys never change. Memory from [`Context::allocate`] needs none of this.
+    ///
+    /// # Safety
+    /// The memory stays mapped as it is until the result is dropped.
+    pub unsafe fn register(&self, memory: *const [u8]) -> Result<Registration> {
+        let start = memory.addr() as u64;
+        let end = start.checked_add(memory.len() as u64).filter(|&end| end < 1 << 63);
+        let end = end.ok_or_else(|| {
+            Error::invalid(format_args!("{} bytes at {start:#x} overflow an address", memory.len()))
+        })?;
+        // SAFETY: the caller's promise.
+        let _vouched = unsafe { unisono_memory::vouch(start..end) };
+        let engine = self.world.shared().hold();
+        engine.transport().network.iter().try_for_each(|network| network.register_ahead(memory))?;
+        Ok(Registration { _vouched })
+    }
+
+    /// The node of each rank of the job, as the lowest rank on it.
+    pub fn nodes(&self) -> Vec<u32> {
+        let engine = self.world.shared().hold();
+        self.world.state().members.iter().map(|rank| engine.transport().node_of(rank).0).collect()
+    }
+
     /// What this rank has done so far.
     pub fn stats(&self) -> Stats {
         self.world.shared().hold().stats()
@@ -104,6 +128,12 @@ impl<M: Threading> Context<M> {
     pub fn note_declined(&self, collective: &str, reason: &str) {
         self.world.shared().hold().note_declined(collective.to_owned(), reason.to_owned());
     }
+}
+
+/// Memory that was [registered ahead](Context::register).
+#[must_use = "the memory is deregistered when this is dropped"]
+pub struct Registration {
+    _vouched: unisono_memory::Vouched,
 }
 
 impl<M: Threading> Clone for Context<M> {
@@ -182,7 +212,9 @@ impl<'a> Builder<'a> {
         let settings = settings.map_or_else(settings_from_environment, Ok);
         let settings = bootstrap.agree(settings.and_then(|settings| check_names(settings, &providers)))?;
         let directory = Directory::exchange(bootstrap, &settings)?;
-        let (transports, heap) = backends::connect(bootstrap, &settings)?;
+        let transports = backends::connect(bootstrap, &settings)?;
+        let heap = Arc::clone(transports.shm.heap());
+        let network = transports.across_nodes().map_or("no network", |network| network.name);
 
         let (compute, crowding, epoch) =
             (HostCompute::new(), transports.capabilities().link.crowding, Instant::now());
@@ -190,7 +222,7 @@ impl<'a> Builder<'a> {
         log(
             settings.log,
             LogLevel::Info,
-            format_args!("rank {rank} of {size}: {isa} kernels, {crowding:.1} ranks a core"),
+            format_args!("rank {rank} of {size}: {isa} kernels, {crowding:.1} ranks a core, {network}"),
         );
         let (has_thread, prints_stats) = (settings.progress_thread, settings.stats);
         let mut engine =
@@ -216,7 +248,7 @@ fn check_names(settings: Settings, providers: &[Box<dyn Provider>]) -> Result<Se
 /// What the last handle of a context takes with it.
 pub(crate) struct Owner {
     pub shared: Arc<Shared>,
-    heap: Arc<Heap>,
+    pub heap: Arc<Heap>,
     background: Option<(JoinHandle<()>, Arc<AtomicBool>)>,
 }
 

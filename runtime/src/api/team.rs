@@ -1,10 +1,11 @@
+use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
 use std::ptr::NonNull;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use unisono_core::{Call, Channel, Error, RankMap, Result, TeamRank};
+use unisono_core::{Call, Channel, ContextRank, Error, RankMap, Result, TeamRank};
 
 use super::context::Owner;
 use super::{Collective, Single, Threading};
@@ -26,6 +27,8 @@ struct Inner {
     /// The owner's, one pointer nearer.
     shared: Arc<Shared>,
     owner: Arc<Owner>,
+    /// The teams that carry tagged messages, by sender and receiver.
+    pairs: Mutex<BTreeMap<[u32; 2], Arc<Inner>>>,
 }
 
 // SAFETY: the state's cells are touched only while the engine is held.
@@ -58,7 +61,12 @@ pub enum Members<'a> {
 impl<M: Threading> Team<M> {
     pub(crate) fn new(owner: Arc<Owner>, state: TeamState) -> Self {
         Self {
-            inner: Arc::new(Inner { state, shared: Arc::clone(&owner.shared), owner }),
+            inner: Arc::new(Inner {
+                state,
+                shared: Arc::clone(&owner.shared),
+                owner,
+                pairs: Mutex::default(),
+            }),
             threading: PhantomData,
         }
     }
@@ -173,6 +181,30 @@ impl<M: Threading> Team<M> {
             .and_then(make)
             .map_err(|error: Error| error.within(format_args!("a child of {parent}")))?;
         Ok(Self::new(Arc::clone(&self.inner.owner), state))
+    }
+
+    /// The team that carries tagged messages from one member to another. It is the same each time.
+    pub(super) fn pair(&self, ends: [u32; 2]) -> Result<Self> {
+        let mut pairs = self.inner.pairs.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = pairs.get(&ends) {
+            return Ok(Self { inner: Arc::clone(known), threading: PhantomData });
+        }
+        let (parent, [from, to]) = (self.state(), ends);
+        let (name, members) =
+            (format!("from rank {from} to rank {to} of {parent}"), parent.members.listed(&ends)?);
+        let channel = parent.pair_channel(&members);
+        let state = self.shared().hold().make_team(name, members, channel)?;
+        let pair = Self::new(Arc::clone(&self.inner.owner), state.for_messages_of(parent));
+        pairs.insert(ends, Arc::clone(&pair.inner));
+        Ok(pair)
+    }
+
+    /// A member's rank in the job.
+    pub(super) fn member(&self, rank: u32) -> Result<ContextRank> {
+        match rank < self.size() {
+            true => Ok(self.state().members.get(TeamRank(rank))),
+            false => Err(Error::invalid(format_args!("rank {rank} is outside {}", self.state()))),
+        }
     }
 
     #[inline(always)]

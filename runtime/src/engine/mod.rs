@@ -3,6 +3,7 @@
 //! The engine is handed its transport, compute and clock, so a test can simulate all three.
 
 mod memo;
+mod messages;
 mod planning;
 mod routes;
 mod starting;
@@ -25,9 +26,11 @@ use crate::executor::{Executor, Fault, Outcome, Pace, Progress};
 use crate::stats::Stats;
 pub use memo::Form;
 use memo::Memo;
+use messages::Messages;
 pub use task::{Callback, Task};
 use task::{Extra, Plan, Stage};
 pub use team::TeamState;
+pub use watchdog::{INSPECTION, blame};
 
 /// Idle boxes beyond this many are freed.
 const SPARE_EXTRAS: usize = 16;
@@ -39,6 +42,7 @@ pub struct Engine<T, C> {
     executor: Executor<T, C>,
     pub settings: Settings,
     pub providers: Vec<Box<dyn Provider>>,
+    pub messages: Messages,
     directory: Directory,
     clock: Clock,
     stats: Stats,
@@ -59,6 +63,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             executor: Executor::new(transport, compute, directory.size()),
             settings,
             providers: Vec::new(),
+            messages: Messages::default(),
             memo: Memo::new(),
             stats: Stats { rank: directory.me, ..Stats::default() },
             awaited: Vec::with_capacity(directory.size().min(1024) as usize),
@@ -87,15 +92,9 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         let me = members.position(self.directory.me);
         let me =
             me.ok_or_else(|| Error::invalid("this rank is not among the members; only members make a team"))?;
-        // A member that this rank cannot reach is on another node, and so cannot reach this one either.
-        let is_spread =
-            members.iter().any(|member| member != self.directory.me && !self.transport().reaches(member));
-        let pace = Pace::new(self.transport().capabilities(), members.size());
+        let pace = Pace::new(self.transport(), &members);
         let mut team = TeamState::new(name, members, me, channel, pace);
-        if is_spread {
-            team.unreachable =
-                Some(Error::unsupported("the team spans nodes, and no transport connects them"));
-        } else if team.size > MAX_TEAM_SIZE {
+        if team.size > MAX_TEAM_SIZE {
             team.unreachable =
                 Some(Error::unsupported(format_args!("a team has at most {MAX_TEAM_SIZE} ranks")));
         }
@@ -142,7 +141,10 @@ impl<T: Transport, C: Compute> Engine<T, C> {
     /// Whether there is nothing to advance or to report.
     #[inline]
     pub fn is_idle(&self) -> bool {
-        self.queue.is_empty() && self.ended.is_empty() && !self.executor.mailbox.has_notices()
+        self.queue.is_empty()
+            && self.ended.is_empty()
+            && !self.executor.mailbox.has_notices()
+            && self.messages.is_idle()
     }
 
     pub fn has_queued_tasks(&self) -> bool {
@@ -155,7 +157,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             self.executor.mailbox.flush();
         }
         let spins = if self.queue.len() == 1 { spins } else { 0 };
-        let (mut moved, mut now, mut kept) = (false, None, 0);
+        let (mut moved, mut now, mut kept) = (self.flush_messages(), None, 0);
         for index in 0..self.queue.len() {
             let mut pointer = self.queue[index];
             // SAFETY: the owner of a queued task keeps it in place, with its call, and leaves it alone.
@@ -208,7 +210,11 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             let who = self.directory.describe(task.team(), self.directory.me);
             let error =
                 Error::new(ErrorKind::Aborted, format_args!("{who} gave up the call before it had finished"));
-            self.retire(pointer, task, Err(error.blaming(task.team().me).into()));
+            self.retire(
+                pointer,
+                task,
+                Err(error.blaming(task.team().number_of(self.directory.me).unwrap_or_default()).into()),
+            );
         }
         let place = self.ended.iter().position(|&ended| ended == pointer);
         place.and_then(|place| self.ended.remove(place)).is_some() || is_queued
@@ -289,6 +295,9 @@ impl<T: Transport, C: Compute> Engine<T, C> {
     fn conclude(&mut self, task: &mut Task, outcome: Outcome<()>) -> Result<()> {
         // The report goes out first, so that a peer whose loan is revoked finds the reason.
         let outcome = outcome.map_err(|fault| self.fail(task, *fault));
+        if outcome.is_err() {
+            self.executor.mailbox.transport.abandon(&task.plan.envelope.key);
+        }
         if let Some(extra) = &mut task.extra {
             if outcome.is_err() {
                 extra.pipeline.abandon(&mut self.executor);

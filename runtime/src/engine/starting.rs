@@ -108,7 +108,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
     /// Whether a call begins on the hot path.
     #[inline(always)]
     fn is_hot(&self, plan: &Plan) -> bool {
-        plan.is_whole && plan.geometry.block_bytes < self.transport().shortest_loan()
+        plan.is_whole && plan.geometry.block_bytes < self.transport().shortest_loan(None)
     }
 
     /// Numbers a [hot](Engine::is_hot) call and takes its steps. If one must wait, says how far it got.

@@ -119,6 +119,8 @@ impl Task {
     pub(crate) fn place(&self) -> String {
         let tag = self.call().tag.map(|tag| format!(" with tag {tag}")).unwrap_or_default();
         let number = u64::from(self.plan.envelope.key.sequence) + 1;
-        format!("{} #{number}{tag} on {}", self.call().kind, self.team())
+        let what =
+            if self.team().whole.is_some() { "message".to_owned() } else { self.call().kind.to_string() };
+        format!("{what} #{number}{tag} on {}", self.team())
     }
 }

@@ -4,7 +4,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
 use std::fmt;
 
-use unisono_core::{Channel, Error, Key, Part, RankMap, TeamRank};
+use unisono_core::{Channel, ContextRank, Error, Key, Part, RankMap, TeamRank};
 
 use super::routes::Routes;
 use crate::executor::Pace;
@@ -29,6 +29,8 @@ pub struct TeamState {
     pub running: Cell<usize>,
     /// A stall has been reported, and no call has moved since.
     pub has_warned: Cell<bool>,
+    /// If this is a pair that carries tagged messages, the members of its team, whose numbers errors use.
+    pub whole: Option<RankMap>,
     sequence: Cell<u32>,
     tagged: RefCell<HashMap<u32, u32>>,
     /// How often each child has been made, by the digest of its id and members.
@@ -49,6 +51,7 @@ impl TeamState {
             failure: OnceCell::new(),
             running: Cell::new(0),
             has_warned: Cell::new(false),
+            whole: None,
             sequence: Cell::new(0),
             tagged: RefCell::default(),
             generations: RefCell::default(),
@@ -63,6 +66,25 @@ impl TeamState {
         let generation = generations.entry(identity).or_default();
         *generation += 1;
         identity.derive(*generation).derive(FIRST_EPOCH.into())
+    }
+
+    /// The channel of the pair that carries one member's tagged messages to another.
+    pub fn pair_channel(&self, ends: &RankMap) -> Channel {
+        ends.digest(self.channel.derive(3))
+    }
+
+    pub fn for_messages_of(self, team: &Self) -> Self {
+        Self { whole: Some(team.members.clone()), ..self }
+    }
+
+    /// What the team's active messages with that id are sent to.
+    pub fn handler_address(&self, id: u32) -> Channel {
+        self.channel.derive(4).derive(id.into())
+    }
+
+    /// The number by which the caller knows a member.
+    pub fn number_of(&self, rank: ContextRank) -> Option<TeamRank> {
+        self.whole.as_ref().unwrap_or(&self.members).position(rank)
     }
 
     /// Numbers a call.
@@ -100,6 +122,9 @@ impl TeamState {
 
 impl fmt::Display for TeamState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.whole.is_some() {
+            return write!(f, "the way {}", self.name);
+        }
         write!(f, "team {:?} ({} rank{})", self.name, self.size, if self.size == 1 { "" } else { "s" })
     }
 }

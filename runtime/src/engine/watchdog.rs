@@ -14,7 +14,7 @@ use crate::selector;
 /// A wait this long is no longer the ordinary lag between ranks, so early messages are moved aside.
 const PATIENCE: Duration = Duration::from_micros(30);
 /// How often a stuck task asks after its members. It takes a system call for each.
-const INSPECTION: Duration = Duration::from_millis(25);
+pub const INSPECTION: Duration = Duration::from_millis(25);
 /// The most ranks that one message names.
 const MOST_NAMED: usize = 8;
 
@@ -72,6 +72,33 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         }
     }
 
+    /// Looks after a wait for one peer that is no task's. Fails if the peer is gone, or the wait too long.
+    pub fn check_on(&mut self, team: &TeamState, peer: ContextRank, waited: Duration) -> Result<(), Error> {
+        let mailbox = &mut self.executor.mailbox;
+        mailbox.transport.inquire(peer);
+        let error = match (mailbox.transport.inspect(peer), self.settings.timeout) {
+            (PeerState::Dead, _) => Error::new(ErrorKind::PeerLost, "it has died"),
+            (PeerState::Left, _) => {
+                let why = mailbox.find(peer, &team.failure_key()).err();
+                why.unwrap_or_else(|| Error::new(ErrorKind::PeerLost, "it has left the job"))
+            }
+            (_, Some(timeout)) if waited >= timeout => {
+                return Err(Error::new(
+                    ErrorKind::TimedOut,
+                    format_args!("timed out after {timeout:?} waiting for it"),
+                ));
+            }
+            _ => return Ok(()),
+        };
+        self.drop_messages(peer);
+        Err(error)
+    }
+
+    /// Such as `rank 5 (node17, pid 3121)`.
+    pub fn describe(&self, team: &TeamState, peer: ContextRank) -> String {
+        self.directory.describe(team, peer)
+    }
+
     /// Fills `self.awaited`.
     fn await_peers(&mut self, task: &mut Task) -> Outcome<()> {
         let Self { executor, awaited, .. } = self;
@@ -94,7 +121,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         // A peer may send its last message and leave, so its state is read before its messages are.
         let gone: Vec<_> = (team.members.iter().filter(|&peer| peer != me))
             .map(|peer| (peer, self.executor.mailbox.transport.inspect(peer)))
-            .filter(|(_, state)| !matches!(state, PeerState::Alive(_)))
+            .filter(|(_, state)| state.is_gone())
             .collect();
         gone.iter().for_each(|&(peer, _)| self.executor.mailbox.allow_the_rest(peer));
         self.await_peers(task)?;
@@ -113,16 +140,19 @@ impl<T: Transport, C: Compute> Engine<T, C> {
 
     /// Fails if an awaited peer has reported a failure, or is in another call under the same number.
     fn hear_from(&mut self, task: &Task, peer: ContextRank) -> Outcome<()> {
-        if let Some(report) = self.report_from(task.team(), peer)? {
+        self.executor.mailbox.transport.inquire(peer);
+        if let Some(report) =
+            self.report_from(task.team(), peer).map_err(|error| Fault::Unreadable(peer, error))?
+        {
             return Err(Box::new(report));
         }
         let (mailbox, ours) = (&mut self.executor.mailbox, task.plan.envelope);
         let announced = match mailbox.transport.inspect(peer) {
             PeerState::Alive(call) => call,
-            PeerState::Left | PeerState::Dead => None,
+            PeerState::Silent | PeerState::Left | PeerState::Dead => None,
         };
         let disagrees = |theirs: &Envelope| {
-            (theirs.key.channel, theirs.key.sequence) == (ours.key.channel, ours.key.sequence)
+            theirs.key.shares_call_with(&ours.key)
                 && theirs.key.part != Part::FAILURE
                 && (theirs.signature != ours.signature
                     || theirs.bytes != ours.bytes && !task.call().kind.is_uneven())
@@ -201,7 +231,10 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         }
         let hint = if calls[0] == calls[1] { ", with elements of another size" } else { "" };
         let (them, [theirs, ours]) = (self.directory.describe(team, peer), calls);
-        let message = format!("{them} called {theirs}, but rank {} called {ours}{hint}", team.me);
+        let message = format!(
+            "{them} called {theirs}, but rank {} called {ours}{hint}",
+            team.number_of(self.directory.me).unwrap_or(team.me)
+        );
         blame(team, peer, Error::new(ErrorKind::Mismatch, message))
     }
 
@@ -218,6 +251,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
                     format!("whose last call was #{}{elsewhere}, {call}", u64::from(call.key.sequence) + 1)
                 }
                 PeerState::Alive(None) => "which has called no collective".to_owned(),
+                PeerState::Silent => "which does not answer".to_owned(),
                 PeerState::Left | PeerState::Dead => "which is gone".to_owned(),
             };
             format!("{}, {doing}", self.directory.describe(task.team(), peer))
@@ -238,6 +272,6 @@ pub fn failed_before(team: &TeamState, call: &Call<'_>) -> Error {
     cause.within(format_args!("{} on {team}: the team has failed", call.kind))
 }
 
-fn blame(team: &TeamState, peer: ContextRank, error: Error) -> Error {
-    team.members.position(peer).into_iter().fold(error, Error::blaming)
+pub fn blame(team: &TeamState, peer: ContextRank, error: Error) -> Error {
+    team.number_of(peer).into_iter().fold(error, Error::blaming)
 }

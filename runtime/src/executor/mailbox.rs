@@ -89,6 +89,14 @@ impl<T: Transport> Mailbox<T> {
         }
     }
 
+    /// Ends an [offer](Transport::offer) for a call that has failed, and frees a message that lies in its place.
+    pub fn withdraw(&mut self, from: ContextRank, key: &Key) {
+        self.transport.withdraw(from, key);
+        if self.unclaimed(from).any(|envelope| envelope.key == *key) {
+            self.consume(from, key);
+        }
+    }
+
     /// Gives the transport back what it holds of this peer's, so that the peer can send more, as far as
     /// the peer's allowance goes.
     pub fn evict(&mut self, from: ContextRank) {

@@ -105,7 +105,7 @@ impl<T: Transport, C: Compute> Executor<T, C> {
     /// # Safety
     /// The payload is readable.
     #[inline(always)]
-    unsafe fn push(
+    pub unsafe fn push(
         &mut self,
         to: &[ContextRank],
         envelope: &Envelope,

@@ -1,9 +1,11 @@
 //! How a team's long calls are cut up, and which of them go round the cache.
 
-use unisono_core::{Capabilities, Kind};
+use unisono_core::{Kind, RankMap, Transport};
 
 use crate::arguments::Geometry;
 
+/// From this length, a transport is told where a message belongs, which may save it a copy.
+pub const SHORTEST_OFFER: usize = (16 << 10) + 1;
 const SHORTEST_FRAGMENT: usize = 4 << 10;
 /// Where data flows one way, the receiver idles during the first fragment. Fewer than this many are halved.
 const ONE_WAY_FRAGMENTS: usize = 8;
@@ -13,24 +15,48 @@ const CACHE_SHARE_BYTES: f64 = (16 << 20) as f64;
 #[derive(Clone, Copy)]
 pub struct Pace {
     longest_fragment: usize,
+    longest_whole: usize,
+    /// A network overlaps sending and receiving within a fragment, so it gains nothing from shorter ones.
+    halves: bool,
     uncached_bytes: usize,
 }
 
 impl Pace {
-    /// A few fragments for every member fit in the transport at once.
-    pub fn new(capabilities: &Capabilities, ranks: u32) -> Self {
-        let share: usize = 1 << (capabilities.buffered_bytes / (4 * ranks as usize)).max(1).ilog2();
-        Self {
-            longest_fragment: share.max(SHORTEST_FRAGMENT).min(capabilities.fragment_bytes),
-            uncached_bytes: (CACHE_SHARE_BYTES / capabilities.link.crowding) as usize,
-        }
+    pub fn new(transport: &impl Transport, members: &RankMap) -> Self {
+        let node = transport.capabilities();
+        // A few fragments for every member of a node fit in its transport at once.
+        let on_node = |ranks: u32| {
+            let share: usize = 1 << (node.buffered_bytes / (4 * ranks as usize)).max(1).ilog2();
+            share.max(SHORTEST_FRAGMENT).min(node.fragment_bytes)
+        };
+        let uncached_bytes = (CACHE_SHARE_BYTES / node.link.crowding) as usize;
+        let together = Self {
+            longest_fragment: on_node(members.size()),
+            longest_whole: usize::MAX,
+            halves: true,
+            uncached_bytes,
+        };
+        let Some(network) = transport.across_nodes() else { return together };
+        let mut nodes: Vec<_> = members.iter().map(|member| transport.node_of(member)).collect();
+        nodes.sort_unstable();
+        let longest_fragment = match nodes.chunk_by(PartialEq::eq).map(<[_]>::len).max().unwrap_or(1) as u32 {
+            most if most == members.size() => return together,
+            1 => network.fragment_bytes,
+            most => on_node(most).min(network.fragment_bytes),
+        };
+        Self { longest_fragment, longest_whole: SHORTEST_OFFER - 1, halves: false, uncached_bytes }
+    }
+
+    /// Whether a call's blocks are short enough for the hot path.
+    pub fn is_short(&self, kind: Kind, geometry: &Geometry) -> bool {
+        geometry.block_bytes <= self.fragment_bytes(kind, geometry).min(self.longest_whole)
     }
 
     /// The most bytes of one block that travel together. It rests only on what all members know.
     pub fn fragment_bytes(&self, kind: Kind, geometry: &Geometry) -> usize {
         let is_one_way = kind.is_rooted() && !kind.has_private_counts();
         let is_short = geometry.block_bytes < ONE_WAY_FRAGMENTS * self.longest_fragment;
-        if is_one_way && is_short { self.longest_fragment / 2 } else { self.longest_fragment }
+        if self.halves && is_one_way && is_short { self.longest_fragment / 2 } else { self.longest_fragment }
     }
 
     /// Whether the start of the destination may have left the cache by the time that its end is written.

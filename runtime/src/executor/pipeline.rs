@@ -1,7 +1,7 @@
 //! Runs a schedule once for each fragment, with different stages at different fragments.
 
 use unisono_algorithms::{Block, Buffer, Step};
-use unisono_core::{Compute, ContextRank, Loan, Transport};
+use unisono_core::{Compute, ContextRank, Key, Loan, Transport};
 
 use super::buffers::Buffers;
 use super::steps::Turn;
@@ -22,6 +22,8 @@ pub struct Cursor {
     pub credited: usize,
     /// The step's copy or reduction has been started, and only its messages remain to be freed.
     pub launched: bool,
+    /// The transport has been told where the step's message belongs.
+    pub has_offered: bool,
 }
 
 /// How one incoming message travels.
@@ -45,6 +47,8 @@ pub struct Books {
     pub lent: Vec<bool>,
     /// Our loans that have not come back.
     pub loans: Vec<(ContextRank, Loan)>,
+    /// The messages whose places the transport has been offered.
+    pub offers: Vec<(ContextRank, Key)>,
 }
 
 /// The state of one call. Its memory is kept for the next.
@@ -109,8 +113,10 @@ impl Pipeline {
             }
         }
         let transport = &mut executor.mailbox.transport;
-        while let Some((_, loan)) = self.books.loans.pop_if(|(_, loan)| transport.is_returned(loan)) {
-            transport.end_loan(&loan);
+        while let Some((peer, loan)) =
+            self.books.loans.pop_if(|(peer, loan)| transport.is_returned(*peer, loan))
+        {
+            transport.end_loan(peer, &loan);
             progress = Progress::Moved;
         }
         if !self.is_through() || !self.books.loans.is_empty() {
@@ -134,8 +140,8 @@ impl Pipeline {
         work: &Work<'_>,
         awaited: &mut Vec<ContextRank>,
     ) -> Outcome<()> {
-        let (oldest, transport) = (self.oldest_fragment(), &executor.mailbox.transport);
-        let outstanding = self.books.loans.iter().filter(|(_, loan)| !transport.is_returned(loan));
+        let (oldest, transport) = (self.oldest_fragment(), &mut executor.mailbox.transport);
+        let outstanding = self.books.loans.iter().filter(|(peer, loan)| !transport.is_returned(*peer, loan));
         awaited.extend(outstanding.map(|(peer, _)| *peer));
         let cursor = self.cursors.iter_mut().find(|cursor| cursor.fragment == oldest);
         match cursor.filter(|_| oldest < self.buffers.fragments) {
@@ -148,9 +154,10 @@ impl Pipeline {
     /// Ends the call early. Afterwards nothing reads or writes its buffers on our behalf.
     pub fn abandon<T: Transport, C: Compute>(&mut self, executor: &mut Executor<T, C>) {
         executor.finish_computing();
+        self.books.offers.drain(..).for_each(|(peer, key)| executor.mailbox.withdraw(peer, &key));
         let transport = &mut executor.mailbox.transport;
-        for (_, loan) in self.books.loans.drain(..) {
-            transport.end_loan(&loan);
+        for (peer, loan) in self.books.loans.drain(..) {
+            transport.end_loan(peer, &loan);
         }
         for supply in self.books.supplies.drain(..) {
             if let Supply::Borrowed(peer, loan, _) = supply {

@@ -4,9 +4,12 @@ use std::ptr::{slice_from_raw_parts, slice_from_raw_parts_mut};
 use std::slice;
 
 use unisono_algorithms::{Block, Incoming, Input, Step};
-use unisono_core::{Compute, ContextRank, Envelope, Form, Loan, Operator, Part, Reduction, Transport};
+use unisono_core::{
+    Compute, ContextRank, Envelope, Form, Loan, Operator, Part, Reduction, Result, Transport,
+};
 
 use super::buffers::{Buffers, Span};
+use super::pace::SHORTEST_OFFER;
 use super::pipeline::{Books, Cursor, Supply};
 use super::{Executor, Fault, Outcome, Work, messages, mismatch, unreadable};
 
@@ -120,8 +123,10 @@ impl<'a, T: Transport, C: Compute> Turn<'a, T, C> {
     fn lend(&mut self, to: &[ContextRank], envelope: &Envelope, block: &Block) -> bool {
         let transport = &mut self.executor.mailbox.transport;
         let is_unsent = self.cursor.fragment == 0 && self.cursor.sent == 0;
-        let whole =
-            self.buffers.whole(block).filter(|whole| is_unsent && whole.len() >= transport.shortest_loan());
+        let whole = self
+            .buffers
+            .whole(block)
+            .filter(|whole| is_unsent && whole.len() >= transport.shortest_loan(Some(to[0])));
         let piecemeal = self.work.call.kind.reduces();
         // SAFETY: no step writes a constant block, and the call does not end before its loans do.
         whole.is_some_and(|whole| unsafe {
@@ -134,20 +139,27 @@ impl<'a, T: Transport, C: Compute> Turn<'a, T, C> {
         if matches!(self.books.supplies[message.number as usize], Supply::Exhausted) {
             return Ok(true);
         }
-        let Some(delivery) = self.fetch(message, blocks)? else { return Ok(false) };
         let (len, lone) = (self.fragment_len(blocks), self.lone_address(blocks));
-        // One system call for the whole block costs far less than one for each fragment.
+        if let Some(into) = lone.filter(|_| len >= SHORTEST_OFFER && !self.cursor.has_offered) {
+            self.offer(message, blocks, slice_from_raw_parts_mut(into, len));
+        }
+        let Some(delivery) = self.fetch(message, blocks)? else { return Ok(false) };
+        self.withdraw(message);
+        // One system call or transfer for the whole block costs far less than one for each fragment.
         if let Delivery::Remote(loan, 0) = delivery
             && let Some(whole) = self.buffers.whole(&blocks[0]).filter(|_| untouched)
+            // SAFETY: see `take`. The loan is as long as the block, and is returned before the call ends.
+            && let Some(read) = unsafe { self.executor.mailbox.transport.read_whole(message.from, &loan, whole) }
         {
-            self.read(message.from, &loan, 0, whole)?;
-            return self.settle(message, true).map(|()| true);
+            return Ok(self.trust(message.from, &loan, read)? && self.settle(message, true).map(|()| true)?);
         }
         let from = match delivery {
             Delivery::At(address) => address,
             Delivery::Remote(loan, offset) => {
                 let into = lone.unwrap_or_else(|| self.executor.staging.reserve(len));
-                self.read(message.from, &loan, offset, slice_from_raw_parts_mut(into, len))?;
+                if !self.read(message.from, &loan, offset, slice_from_raw_parts_mut(into, len))? {
+                    return Ok(false);
+                }
                 into
             }
         };
@@ -165,6 +177,25 @@ impl<'a, T: Transport, C: Compute> Turn<'a, T, C> {
             }
         }
         Ok(true)
+    }
+
+    fn offer(&mut self, message: &Message, blocks: &[Block], into: *mut [u8]) {
+        self.cursor.has_offered = true;
+        let envelope = self.envelope(Part::data(message.lane, self.cursor.fragment), blocks);
+        let is_sent = matches!(self.books.supplies[message.number as usize], Supply::Fragments);
+        // SAFETY: see `take`. The step withdraws the offer and frees the message, or `Pipeline::abandon` does.
+        if is_sent && unsafe { self.executor.mailbox.transport.offer(message.from, &envelope, into) } {
+            self.books.offers.push((message.from, envelope.key));
+        }
+    }
+
+    /// Ends the offer for a message that has come, in its place or elsewhere.
+    fn withdraw(&mut self, message: &Message) {
+        let offer = (message.from, self.work.key_of(Part::data(message.lane, self.cursor.fragment)));
+        if let Some(known) = self.books.offers.iter().position(|known| *known == offer) {
+            self.books.offers.swap_remove(known);
+            self.executor.mailbox.transport.withdraw(offer.0, &offer.1);
+        }
     }
 
     /// True if the reduction is done or running.
@@ -197,7 +228,9 @@ impl<'a, T: Transport, C: Compute> Turn<'a, T, C> {
         for (index, input) in inputs.iter().enumerate().filter(|_| staged > 0) {
             if self.executor.inputs[index].is_null() {
                 let place = places.next().expect("a place was counted for it");
-                self.stage(input, blocks, slice_from_raw_parts_mut(place, result.len))?;
+                if !self.stage(input, blocks, slice_from_raw_parts_mut(place, result.len))? {
+                    return Ok(false);
+                }
                 self.executor.inputs[index] = place;
             }
         }
@@ -220,13 +253,14 @@ impl<'a, T: Transport, C: Compute> Turn<'a, T, C> {
         Ok(true)
     }
 
-    /// Brings an input that cannot be read where it is to `place`.
-    fn stage(&mut self, input: &Input<ContextRank>, blocks: &[Block], place: *mut [u8]) -> Outcome<()> {
+    /// Brings an input that cannot be read where it is to `place`. True once it is there.
+    fn stage(&mut self, input: &Input<ContextRank>, blocks: &[Block], place: *mut [u8]) -> Outcome<bool> {
         match input {
             Input::Local(block) => {
                 let span = self.buffers.span(block, self.cursor.fragment);
                 // SAFETY: see `take`.
-                Ok(unsafe { span.load(self.work, place.cast(), &mut self.executor.converting) }?)
+                Ok(unsafe { span.load(self.work, place.cast(), &mut self.executor.converting) }
+                    .map(|()| true)?)
             }
             Input::Message(message) => match self.fetch(message, blocks)? {
                 Some(Delivery::Remote(loan, offset)) => self.read(message.from, &loan, offset, place),
@@ -300,11 +334,15 @@ impl<'a, T: Transport, C: Compute> Turn<'a, T, C> {
         })
     }
 
-    fn read(&mut self, peer: ContextRank, loan: &Loan, offset: usize, into: *mut [u8]) -> Outcome<()> {
-        let transport = &mut self.executor.mailbox.transport;
+    fn read(&mut self, peer: ContextRank, loan: &Loan, offset: usize, into: *mut [u8]) -> Outcome<bool> {
         // SAFETY: see `take`. The loan is as long as the block.
-        let read = unsafe { transport.read(peer, loan, offset, into) };
-        if !transport.confirm(peer, loan) {
+        let read = unsafe { self.executor.mailbox.transport.read(peer, loan, offset, into) };
+        self.trust(peer, loan, read)
+    }
+
+    /// The outcome of a read, if the loan still holds.
+    fn trust(&mut self, peer: ContextRank, loan: &Loan, read: Result<bool>) -> Outcome<bool> {
+        if !self.executor.mailbox.transport.confirm(peer, loan) {
             return Err(Box::new(Fault::Revoked(peer)));
         }
         read.map_err(|error| unreadable(peer, error))

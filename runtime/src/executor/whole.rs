@@ -35,7 +35,7 @@ impl Whole {
     pub fn suits(geometry: &Geometry, program: Option<&Program>, kind: Kind, pace: &Pace) -> bool {
         geometry.plain
             && program.is_some_and(|program| program.is_flat)
-            && geometry.block_bytes <= pace.fragment_bytes(kind, geometry)
+            && pace.is_short(kind, geometry)
             && (geometry.reduction.is_some() || !kind.reduces())
     }
 

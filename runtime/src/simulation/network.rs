@@ -75,10 +75,6 @@ impl Transport for Port {
         }
     }
 
-    fn reaches(&self, peer: ContextRank) -> bool {
-        peer != self.me
-    }
-
     fn across_nodes(&self) -> Option<&Capabilities> {
         self.network.borrow().nodes.is_some().then_some(&BETWEEN_NODES)
     }
@@ -135,7 +131,7 @@ impl Transport for Port {
         std::hint::black_box(pieces.pop_front());
     }
 
-    fn shortest_loan(&self) -> usize {
+    fn shortest_loan(&self, _: Option<ContextRank>) -> usize {
         usize::MAX
     }
 
@@ -150,11 +146,11 @@ impl Transport for Port {
         false
     }
 
-    fn is_returned(&self, _: &Loan) -> bool {
+    fn is_returned(&mut self, _: ContextRank, _: &Loan) -> bool {
         unreachable!("nothing is lent")
     }
 
-    fn end_loan(&mut self, _: &Loan) {
+    fn end_loan(&mut self, _: ContextRank, _: &Loan) {
         unreachable!("nothing is lent")
     }
 
@@ -162,7 +158,7 @@ impl Transport for Port {
         unreachable!("nothing is lent")
     }
 
-    unsafe fn read(&mut self, _: ContextRank, _: &Loan, _: usize, _: *mut [u8]) -> Result<()> {
+    unsafe fn read(&mut self, _: ContextRank, _: &Loan, _: usize, _: *mut [u8]) -> Result<bool> {
         unreachable!("nothing is lent")
     }
 
@@ -179,6 +175,8 @@ impl Transport for Port {
     fn inspect(&mut self, peer: ContextRank) -> PeerState {
         if self.network.borrow().dead == Some(peer) { PeerState::Dead } else { PeerState::Alive(None) }
     }
+
+    fn senders(&mut self, _: &mut Vec<ContextRank>) {}
 
     fn traffic(&self) -> Vec<Traffic> {
         Vec::new()

@@ -46,6 +46,9 @@ fn depths(budget: usize, slot_bytes: usize, deepest: u32) -> (u32, u32) {
 }
 
 impl Ud {
+    /// Its name in `UNISONO_TRANSPORTS`.
+    pub const NAME: &str = NAME;
+
     /// An endpoint on the port. All ranks of the job pass the same secret token.
     pub fn open(port: &Port, me: ContextRank, token: u64) -> Result<Self> {
         let device = &port.device;

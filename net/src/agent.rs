@@ -1,0 +1,145 @@
+//! The thread that serves the network while the program does not: it accepts connections, acknowledges and
+//! resends, and answers queries and one-sided operations.
+//!
+//! While the program polls, the agent only looks in once a tick and takes no lock. Otherwise it sleeps on
+//! the wires, so an idle network costs nothing.
+
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
+use unisono_core::{Alarm, Error, Result};
+
+use crate::hub::Hub;
+
+const TICK: Duration = Duration::from_millis(5);
+/// For work that no wire rings for.
+const LOOSE_END: Duration = Duration::from_millis(2);
+/// Each so many of the program's visits, all wires that carry frames are polled, if that takes no system call.
+const VISITS_FOR_WIRES: u32 = 16;
+/// And each so many, everything is.
+const VISITS_FOR_ALL: u32 = 256;
+
+/// The hub, as the program and the agent share it.
+pub struct Post {
+    state: Mutex<State>,
+    /// The program has polled everything since the agent last looked.
+    is_attended: AtomicBool,
+    must_stop: AtomicBool,
+    bell: OwnedFd,
+}
+
+pub struct State {
+    pub hub: Hub,
+    /// How many visits may pass before the next has more to do. Zero while the agent sleeps on the wires.
+    quiet_visits: u32,
+    visits: u32,
+    agent_sleeps: bool,
+}
+
+impl Post {
+    pub fn new(hub: Hub) -> Result<Arc<Self>> {
+        let bell = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
+            .map_err(|cause| Error::system("make a descriptor for the network's thread", cause))?;
+        let (state, [is_attended, must_stop]) =
+            (Mutex::new(State { hub, quiet_visits: 0, visits: 0, agent_sleeps: false }), Default::default());
+        Ok(Arc::new(Self { state, is_attended, must_stop, bell }))
+    }
+
+    #[inline(always)]
+    pub fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Does something for the program.
+    #[inline(always)]
+    pub fn visit<R>(&self, work: impl FnOnce(&mut Hub) -> R) -> R {
+        let mut state = self.lock();
+        let result = work(&mut state.hub);
+        self.count_visit(&mut state);
+        result
+    }
+
+    #[inline(always)]
+    pub fn count_visit(&self, state: &mut State) {
+        match state.quiet_visits.checked_sub(1) {
+            Some(left) => state.quiet_visits = left,
+            None => self.make_rounds(state),
+        }
+    }
+
+    #[inline(never)]
+    fn make_rounds(&self, state: &mut State) {
+        // The visit may have started a timer that the agent does not know of.
+        if std::mem::take(&mut state.agent_sleeps) {
+            self.is_attended.store(true, Relaxed);
+            self.ring();
+        }
+        (state.quiet_visits, state.visits) =
+            (VISITS_FOR_WIRES - 1, state.visits.wrapping_add(VISITS_FOR_WIRES));
+        if state.visits.is_multiple_of(VISITS_FOR_ALL) {
+            self.is_attended.store(true, Relaxed);
+            state.hub.poll_all();
+        } else if state.hub.wires.circuits.is_some() {
+            state.hub.poll_wires();
+        }
+    }
+
+    pub fn start_agent(self: &Arc<Self>) -> Result<JoinHandle<()>> {
+        let post = Arc::clone(self);
+        let agent = unisono_memory::spawn_quietly("unisono-net", move || post.run_agent());
+        agent.map_err(|cause| Error::system("start the network's thread", cause))
+    }
+
+    pub fn stop_agent(&self) {
+        self.must_stop.store(true, Relaxed);
+        self.ring();
+    }
+
+    pub fn into_hub(self) -> Hub {
+        self.state.into_inner().unwrap_or_else(PoisonError::into_inner).hub
+    }
+
+    fn ring(&self) {
+        rustix::io::write(&self.bell, &1_u64.to_ne_bytes()).ok();
+    }
+
+    fn run_agent(&self) {
+        while !self.must_stop.load(Relaxed) {
+            if self.is_attended.swap(false, Relaxed) {
+                thread::park_timeout(TICK);
+                continue;
+            }
+            let alarm = self.serve();
+            self.sleep(&alarm);
+            let mut state = self.lock();
+            state.agent_sleeps = false;
+            state.hub.wires.each().for_each(|wire| wire.disarm());
+            rustix::io::read(&self.bell, &mut [0; 8]).ok();
+        }
+    }
+
+    fn serve(&self) -> Alarm {
+        let (mut state, mut alarm) = (self.lock(), Alarm::default());
+        // What comes after the first arming rings, and the second knows the timers that the poll has set.
+        state.hub.wires.each().for_each(|wire| wire.arm(&mut Alarm::default()));
+        state.hub.poll_all();
+        state.hub.wires.each().for_each(|wire| wire.arm(&mut alarm));
+        state.hub.has_loose_ends().then(|| alarm.within(LOOSE_END));
+        (state.agent_sleeps, state.quiet_visits) = (true, 0);
+        alarm
+    }
+
+    fn sleep(&self, alarm: &Alarm) {
+        // SAFETY: a wire's descriptors are open as long as the hub, which this keeps.
+        let wires = alarm.descriptors.iter().map(|&descriptor| unsafe { BorrowedFd::borrow_raw(descriptor) });
+        let bell = PollFd::new(&self.bell, PollFlags::IN);
+        let mut all: Vec<_> =
+            wires.map(|wire| PollFd::from_borrowed_fd(wire, PollFlags::IN)).chain([bell]).collect();
+        let timeout = alarm.timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+        rustix::event::poll(&mut all, timeout.as_ref()).ok();
+    }
+}

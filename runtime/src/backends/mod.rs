@@ -1,0 +1,51 @@
+//! The one list of back ends.
+
+mod joined;
+mod network;
+
+use unisono_core::{Bootstrap, Error, Finding, Result, Settings, text};
+use unisono_shm::Shm;
+use unisono_tcp::Tcp;
+use unisono_verbs::{Rc, Ud};
+
+pub(crate) use joined::Transports;
+
+const NAMES: [&str; 4] = [unisono_shm::NAME, Rc::NAME, Ud::NAME, Tcp::NAME];
+
+/// Refuses the names in the settings that no back end has.
+pub(crate) fn check_transports(settings: &Settings) -> Result<()> {
+    let mut wanted = settings.transports.iter().flatten();
+    let known = wanted.try_for_each(|name| text::choose("transport", name, NAMES.map(|name| (name, ()))));
+    known.map_err(|error| error.within("UNISONO_TRANSPORTS"))
+}
+
+/// The transports that the settings allow, in one order and spelling.
+pub(crate) fn allowed(settings: &Settings) -> Vec<&'static str> {
+    let is_named = |known: &str, name: &String| text::choose("transport", name, [(known, ())]).is_ok();
+    let is_allowed = |known: &&str| {
+        settings.transports.as_ref().is_none_or(|names| names.iter().any(|name| is_named(known, name)))
+    };
+    NAMES.into_iter().filter(is_allowed).collect()
+}
+
+/// Every rank of the job calls it, and all fail if one does. A job on one node opens no network.
+pub(crate) fn connect(bootstrap: &mut dyn Bootstrap, settings: &Settings) -> Result<Transports> {
+    let allowed = allowed(settings);
+    let shm = Shm::connect(bootstrap, settings, allowed.contains(&unisono_shm::NAME))?;
+    let network = match &allowed[..] {
+        _ if shm.node_size() == bootstrap.size() => None,
+        [unisono_shm::NAME] => {
+            return Err(Error::unsupported(
+                "the job spans nodes, and UNISONO_TRANSPORTS allows only shm; add tcp, rc or ud",
+            ));
+        }
+        allowed => Some(network::connect(bootstrap, settings, &shm, allowed)?),
+    };
+    Ok(Transports { network, shm })
+}
+
+/// Tries each mechanism of each transport on this machine. Returns the findings by transport.
+pub fn probe(settings: &Settings) -> Result<Vec<(&'static str, Vec<Finding>)>> {
+    check_transports(settings)?;
+    Ok(vec![(unisono_shm::NAME, unisono_shm::probe(settings)), (Tcp::NAME, unisono_tcp::probe(settings))])
+}

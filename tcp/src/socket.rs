@@ -1,0 +1,74 @@
+//! Sockets that never block, and what the kernel knows of them.
+
+use std::io;
+use std::net::{SocketAddr, TcpListener};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
+
+const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
+/// A node that leaves this many retransmissions or probes in a row unanswered is gone. That takes about
+/// half a minute. A process that is only stopped has a kernel that answers.
+const UNANSWERED: u8 = 7;
+const KEEPALIVE: Duration = Duration::from_secs(5);
+
+fn open(address: &SocketAddr) -> io::Result<OwnedFd> {
+    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let socket = net::socket_with(family, SocketType::STREAM, FLAGS, None)?;
+    sockopt::set_tcp_nodelay(&socket, true)?;
+    Ok(socket)
+}
+
+/// The sockets that it accepts have its options.
+pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = open(&address)?;
+    sockopt::set_socket_reuseaddr(&socket, true)?;
+    net::bind(&socket, &address)?;
+    net::listen(&socket, i32::MAX)?;
+    Ok(socket.into())
+}
+
+pub fn accept(listener: &TcpListener) -> Result<OwnedFd, Errno> {
+    net::accept_with(listener, FLAGS)
+}
+
+/// Starts to connect. The socket becomes writable when that has ended.
+pub fn dial(address: SocketAddr) -> io::Result<OwnedFd> {
+    let socket = open(&address)?;
+    match net::connect(&socket, &address) {
+        Ok(()) | Err(Errno::INPROGRESS) => Ok(socket),
+        Err(cause) => Err(cause.into()),
+    }
+}
+
+/// Has the kernel probe the connection when it is idle, and says whether the other node has stopped answering.
+pub fn is_unanswered(socket: &OwnedFd) -> bool {
+    sockopt::set_tcp_keepidle(socket, KEEPALIVE)
+        .and(sockopt::set_tcp_keepintvl(socket, KEEPALIVE))
+        .and(sockopt::set_socket_keepalive(socket, true))
+        .ok();
+    // The first fields of `tcp_info`: two states, retransmissions and probes.
+    let (mut info, mut len) = ([0_u8; 4], 4);
+    // SAFETY: the kernel writes no more than `len` bytes.
+    unsafe {
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::IPPROTO_TCP,
+            libc::TCP_INFO,
+            info.as_mut_ptr().cast(),
+            &mut len,
+        )
+    };
+    let [_, _, retransmissions, probes] = info;
+    retransmissions.max(probes) >= UNANSWERED
+}
+
+/// Whether the other node has acknowledged all that was written.
+pub fn is_drained(socket: &OwnedFd) -> bool {
+    let mut queued: libc::c_int = 0;
+    // SAFETY: the request writes one integer.
+    unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &mut queued) };
+    queued == 0
+}
