@@ -14,6 +14,7 @@ use crate::spawn_quietly;
 
 /// The sweeper lets this much time pass, so that it wakes once for a burst of events.
 const SWEEP_DELAY: Duration = Duration::from_millis(10);
+const NAP: Duration = Duration::from_micros(50);
 /// How long to wait for a step of either thread, which only needs a turn on a core.
 pub const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -46,10 +47,12 @@ pub fn start(watcher: &'static Watcher) -> io::Result<()> {
 pub fn wait(patience: Duration, mut holds: impl FnMut() -> bool) -> bool {
     let mut start = None;
     while !holds() {
-        if start.get_or_insert_with(Instant::now).elapsed() >= patience {
-            return false;
+        match start.get_or_insert_with(Instant::now).elapsed() {
+            waited if waited >= patience => return false,
+            // Yielding does not hand the core to a thread of lower priority.
+            waited if waited >= NAP => thread::sleep(NAP),
+            _ => thread::yield_now(),
         }
-        thread::yield_now();
     }
     true
 }
