@@ -165,6 +165,7 @@ impl Transport for Network {
         let Hub { wires, sorter, .. } = &mut self.post.lock().hub;
         let [messages, bytes] = sorter.landed;
         let landed = Traffic { transport: "net", mechanism: "landed", messages, bytes };
-        wires.each().flat_map(|wire| wire.traffic()).chain([landed]).collect()
+        let circuits = wires.circuits.iter().flat_map(|circuits| circuits.traffic());
+        wires.base.traffic().into_iter().chain(circuits).chain([landed]).collect()
     }
 }
