@@ -5,6 +5,8 @@
 
 mod checks;
 mod command;
+pub mod crowd;
+pub mod exchanges;
 pub mod faults;
 mod job;
 pub mod model;

@@ -1,6 +1,6 @@
 //! Proof, from the counters of all ranks, of what carried a job's messages.
 
-use unisono::{Context, Op, Team};
+use unisono::{Context, Op, Single, Team, Threading};
 
 const TRANSPORTS: [&str; 4] = ["shm", "tcp", "ud", "rc"];
 /// What UD may carry, for each pair of ranks, in a job that has it only to set RC up.
@@ -9,14 +9,18 @@ const SET_UP_BYTES: u64 = 8 << 10;
 /// The counters at one moment. Every method is a collective call.
 ///
 /// A name is that of a transport (`rc`), a mechanism (`read`) or both (`rc/read`).
-pub struct Traffic {
-    world: Team,
+pub struct Traffic<M: Threading = Single> {
+    world: Team<M>,
     rows: Vec<unisono::Traffic>,
 }
 
-impl Traffic {
-    pub fn of(context: &Context) -> Self {
-        Self { world: context.world(), rows: context.stats().traffic }
+impl<M: Threading> Traffic<M> {
+    pub fn of(context: &Context<M>) -> Self {
+        Self::among(context, context.world())
+    }
+
+    pub fn among(context: &Context<M>, world: Team<M>) -> Self {
+        Self { world, rows: context.stats().traffic }
     }
 
     /// The sum over all ranks.

@@ -22,9 +22,11 @@ use crate::{Stats, backends, launch, selector};
 pub trait Threading: sealed::Sealed + 'static {}
 
 /// Only the thread that made the context uses it, and no call takes a lock.
+#[derive(Clone, Debug)]
 pub struct Single(PhantomData<*const ()>);
 
 /// Any threads use the context at once. Untagged calls on one team still need one order on all ranks.
+#[derive(Clone, Debug)]
 pub struct Multi(());
 
 impl Threading for Single {}
@@ -290,6 +292,8 @@ impl Drop for Owner {
             thread.thread().unpark();
             thread.join().ok();
         }
+        let patience = self.shared.hold().settings.stall_warning;
+        self.shared.wait(patience, || self.shared.hold().owes_no_message().then_some(()));
         report(|shared| std::ptr::eq(shared, &*self.shared));
     }
 }

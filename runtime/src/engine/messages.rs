@@ -112,6 +112,12 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         }
     }
 
+    /// Whether no message is queued for a peer that could still take it.
+    pub fn owes_no_message(&mut self) -> bool {
+        let mut owed = self.messages.outboxes.iter().filter(|(_, outbox)| !outbox.queue.is_empty());
+        owed.all(|(&to, _)| self.executor.mailbox.transport.inspect(to).is_gone())
+    }
+
     /// Begins a round in which each possible sender is looked at. False if no handler may run now.
     pub fn begin_handling(&mut self) -> bool {
         let Self { messages, executor, .. } = self;

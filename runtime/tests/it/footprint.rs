@@ -75,7 +75,11 @@ fn shared_memory_stays_under_4_mib_a_rank_with_thousands_of_teams() {
 
 #[test]
 fn a_context_leaves_no_file_descriptor_mapping_or_thread() {
-    Job::new(3).env("UNISONO_PROGRESS_THREAD", "on").run_bare(|| {
+    ["shm", "tcp"].into_iter().for_each(leaves_nothing_on);
+}
+
+fn leaves_nothing_on(transport: &str) {
+    Job::new(3).env("UNISONO_TRANSPORTS", transport).env("UNISONO_PROGRESS_THREAD", "on").run_bare(|| {
         let threads = || fs::read_dir("/proc/self/task").unwrap().count();
         let before = (descriptors(), threads());
         let context = Context::new().unwrap();
@@ -102,4 +106,11 @@ fn standard_error_gets_only_what_the_settings_ask_for() {
             assert!(outputs[2].stderr.contains("did you mean UNISONO_STATS?"));
         },
     );
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_peer_not_talked_to_takes_under_256_bytes_and_no_system_call() {
+    let job = Job::new(2).env("UNISONO_TRANSPORTS", "tcp");
+    job.run_bare(|| crate::harness::crowd::a_peer_not_talked_to_is_cheap("tcp"));
 }

@@ -7,6 +7,7 @@ mod bits;
 mod concurrency;
 mod conformance;
 mod events;
+mod exchanges;
 mod footprint;
 mod harness;
 mod isolation;
