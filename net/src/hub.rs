@@ -11,6 +11,7 @@ use crate::frame::{Frame, Header, SEQUENCES};
 use crate::liveness::{Departed, Fate};
 use crate::loans::Lent;
 use crate::peer::{Peer, Piece, cost};
+use crate::pool::Payload;
 use crate::sorter::{Chore, Sorter};
 use crate::switchboard::Switchboard;
 use crate::windows::Windows;
@@ -160,7 +161,8 @@ impl Hub {
             Some(held) => {
                 self.peer(to).held_back.swap_remove(held);
                 self.wires.base.flush(to);
-                self.peer(to).fate.is_none()
+                // A peer may have taken it, ended its own call and left.
+                matches!(self.peer(to).fate, None | Some(Fate::Left))
             }
             // SAFETY: the caller's promise.
             None => unsafe { self.send_piece(to, form, envelope, slice_from_raw_parts(payload.cast(), len)) },
@@ -178,6 +180,13 @@ impl Hub {
             self.wires.circuits.is_some().then(|| self.poll_wires());
         }
         None
+    }
+
+    /// See [`Transport::is_behind`](unisono_core::Transport::is_behind). A piece that was only held back,
+    /// and has since gone, waits for nobody.
+    pub fn is_behind(&mut self, to: ContextRank) -> bool {
+        let peer = self.sorter.peers.of(to);
+        peer.was_refused && (peer.held_back.is_empty() || self.wires.base.holds_back(to))
     }
 
     /// False if there is no credit, no room, or no circuit where one is needed.
@@ -242,11 +251,16 @@ impl Hub {
         let piece = peer.inbox.pop_front().expect("only a received piece is released");
         (peer.handed, peer.freed) = (peer.handed - 1, peer.freed.wrapping_add(piece.cost));
         let owes_credit = peer.freed.wrapping_sub(peer.told) >= self.window / 4 && peer.backlog.is_empty();
-        if let Some(lease) = self.sorter.pool.recycle(piece.payload) {
-            self.circuits().give_back(lease);
-        }
+        self.free(piece.payload);
         if owes_credit {
             self.post(from, Frame::Credit, &[]);
+        }
+    }
+
+    #[inline(always)]
+    pub fn free(&mut self, payload: Payload) {
+        if let Some(lease) = self.sorter.pool.recycle(payload) {
+            self.circuits().give_back(lease);
         }
     }
 
@@ -300,7 +314,11 @@ impl Hub {
 
     /// Whether there is work that no wire will ring for.
     pub fn has_loose_ends(&self) -> bool {
-        !self.backlogged.is_empty() || self.switchboard.is_changing()
+        // A frame that has overtaken one on a circuit waits for that, which may wake nobody.
+        let has_gap = |&holder| self.sorter.peers.get(holder).is_some_and(|peer| !peer.early.is_empty());
+        !self.backlogged.is_empty()
+            || self.switchboard.is_changing()
+            || self.switchboard.holders.iter().any(has_gap)
     }
 
     #[inline(always)]
@@ -319,7 +337,7 @@ impl Hub {
                     self.sorter.pool.recycle(payload);
                 }
                 Chore::Act(..) => {}
-                Chore::Mourn { loss, was_circuit } => self.mourn(from, loss, was_circuit),
+                Chore::Mourn(loss) => self.mourn(from, loss),
             }
         }
     }

@@ -77,7 +77,7 @@ impl Hub {
         }
     }
 
-    pub fn mourn(&mut self, rank: ContextRank, loss: Loss, was_circuit: bool) {
+    pub fn mourn(&mut self, rank: ContextRank, loss: Loss) {
         // Its farewell may have come by another wire.
         self.gather();
         let says_farewell =
@@ -87,7 +87,6 @@ impl Hub {
         }
         let peer = self.peer(rank);
         let fate = match loss {
-            _ if was_circuit && peer.circuit.has_hung_up() => return,
             // One that leaves in good order says so only to those that it has talked to.
             Loss::Closed if peer.has_spoken => Fate::Dead,
             Loss::Closed => Fate::Unreachable(Error::new(ErrorKind::PeerLost, "it has ended")),
@@ -171,6 +170,8 @@ impl Hub {
     }
 
     fn forget(&mut self, rank: ContextRank) {
+        // The gap before these will never close.
+        std::mem::take(&mut self.peer(rank).early).into_values().for_each(|(_, payload)| self.free(payload));
         self.disconnect(rank);
         self.wires.base.forget(rank);
         self.wires.lifeline.iter_mut().for_each(|lifeline| lifeline.forget(rank));

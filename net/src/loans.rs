@@ -106,7 +106,9 @@ impl Hub {
     /// # Safety
     /// As for [`Transport::lend`](unisono_core::Transport::lend).
     pub unsafe fn lend(&mut self, to: ContextRank, envelope: &Envelope, buffer: *const [u8]) -> Option<Loan> {
-        if !self.peer(to).circuit.is_up() {
+        let peer = self.peer(to);
+        // A piece that is held back has begun the message, although its sender thinks it refused.
+        if !peer.circuit.is_up() || peer.held_back.contains(&envelope.key) {
             return None;
         }
         if self.lent.ledger.is_none() {
@@ -286,8 +288,13 @@ impl Hub {
         len: usize,
         site: impl FnOnce(&mut Self) -> Result<Option<Site>>,
     ) -> Result<Option<Reading>> {
-        if !self.peer(from).circuit.is_readable() {
+        let circuit = &self.peer(from).circuit;
+        if !circuit.exists() {
             return Err(Error::system("read a peer's buffer", "the connection has ended"));
+        }
+        // The loan has overtaken the lender's `Ready`, which found no room.
+        if !circuit.is_readable() {
+            return Ok(None);
         }
         let Some(word) = self.borrow_site(WORD)? else { return Ok(None) };
         let Some(data) = site(self)? else {

@@ -12,7 +12,7 @@ use crate::pool::{Home, Payload, Pool};
 /// What has to be done once the wires are free again.
 pub enum Chore {
     Act(Frame, Payload),
-    Mourn { loss: Loss, was_circuit: bool },
+    Mourn(Loss),
 }
 
 pub struct Sorter {
@@ -147,6 +147,9 @@ impl Sink for Sorter {
     }
 
     fn lose(&mut self, peer: ContextRank, loss: Loss) {
-        self.chores.push_back((peer, Chore::Mourn { loss, was_circuit: self.polls_circuits }));
+        // Once we have hung up, the peer may free its half. By the time of a chore, ours may be gone too.
+        if !self.polls_circuits || !self.peers.of(peer).circuit.has_hung_up() {
+            self.chores.push_back((peer, Chore::Mourn(loss)));
+        }
     }
 }

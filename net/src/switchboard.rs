@@ -75,7 +75,7 @@ impl Circuit {
 
 pub struct Switchboard {
     /// The peers whose circuits exist.
-    holders: Vec<ContextRank>,
+    pub holders: Vec<ContextRank>,
     ending: Vec<ContextRank>,
     cooled: Instant,
     replaced: Instant,
@@ -261,8 +261,11 @@ impl Hub {
     }
 
     fn begin_to_end(&mut self, peer: ContextRank) {
-        if self.peer(peer).circuit.is_up() {
-            self.peer(peer).circuit.state = State::Ending { has_hung_up: false, has_heard: false };
+        let circuit = &mut self.peer(peer).circuit;
+        if circuit.is_up() {
+            circuit.state = State::Ending { has_hung_up: false, has_heard: false };
+            // Or its next frame would take back the place that it is giving up.
+            circuit.frames_until_try = FRAMES_BETWEEN_TRIES;
             self.switchboard.ending.push(peer);
         }
     }

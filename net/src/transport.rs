@@ -26,7 +26,7 @@ impl Transport for Network {
     }
 
     fn is_behind(&mut self, peer: ContextRank) -> bool {
-        self.post.lock().hub.peer(peer).was_refused
+        self.post.lock().hub.is_behind(peer)
     }
 
     #[inline(never)]

@@ -189,7 +189,8 @@ impl Link {
 
     /// Whether all that was posted has arrived.
     pub fn is_settled(&mut self) -> bool {
-        let mut is_settled = self.waiting.is_empty();
+        // A lane that has failed may have lost frames, which the next poll reports.
+        let mut is_settled = self.waiting.is_empty() && !self.has_failed();
         for lane in self.lanes.iter_mut().filter(|lane| lane.health == Health::Working) {
             if lane.unsignalled() > 0 {
                 lane.ask_for_completion();
