@@ -1,12 +1,12 @@
 //! What an 8-byte allreduce costs over a bare exchange of one cache line between the same two cores.
 
+mod threads;
 mod timing;
 
 use std::hint::{black_box, spin_loop};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use timing::{median, time};
 use unisono::launch::{self, LocalBootstrap};
 use unisono::{Context, Op};
@@ -26,10 +26,7 @@ struct Line {
 }
 
 /// The times of the bare exchange and of the allreduce, turn by turn.
-fn rank(me: usize, cpu: usize, mut bootstrap: LocalBootstrap, rings: &[Vec<Line>; 2]) -> Vec<[f64; 2]> {
-    let mut only = CpuSet::new();
-    only.set(cpu);
-    sched_setaffinity(None, &only).expect("the core is among those allowed");
+fn rank(me: usize, mut bootstrap: LocalBootstrap, rings: &[Vec<Line>; 2]) -> Vec<[f64; 2]> {
     let world =
         Context::builder().bootstrap(&mut bootstrap).build().expect("two threads can connect").world();
     let (mut stamp, mut sum) = (0, [0_u64]);
@@ -57,17 +54,9 @@ fn rank(me: usize, cpu: usize, mut bootstrap: LocalBootstrap, rings: &[Vec<Line>
 }
 
 fn main() {
-    let allowed = sched_getaffinity(None).expect("a process may ask for its own cores");
-    let cpus: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).take(2).collect();
-    assert_eq!(cpus.len(), 2, "this benchmark needs two cores");
     let rings = &[(); 2].map(|()| (0..LINES).map(|_| Line::default()).collect());
-    let mut turns = std::thread::scope(|scope| {
-        let links =
-            launch::in_process(2).expect("two sockets are to be had").into_iter().zip(cpus).enumerate();
-        let ranks: Vec<_> =
-            links.map(|(me, (link, cpu))| scope.spawn(move || rank(me, cpu, link, rings))).collect();
-        ranks.into_iter().next().expect("there is a rank 0").join().expect("rank 0 finishes")
-    });
+    let links = launch::in_process(2).expect("two sockets are to be had");
+    let mut turns = threads::on_two_cores(links, |me, link| rank(me, link, rings));
 
     // Cores that share a cache and cores that do not differ severalfold, so they are shown apart.
     turns.sort_by(|one, other| one[0].total_cmp(&other[0]));
