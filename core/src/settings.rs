@@ -111,7 +111,7 @@ table! {
         "Forces a route on every collective (`direct`) or on some (`allreduce=ring,broadcast=knomial:4`). \
          A call that it cannot serve is an error. `unisono explain` lists the routes.";
     "UNISONO_TIMEOUT" => timeout, "none", timeout,
-        "Fails a collective that has not finished in this time, such as `30`, `500ms` or `2min`.";
+        "Fails a call, or start-up under a launcher, that has not finished in this time, such as `30`, `500ms` or `2min`.";
     "UNISONO_REPRODUCIBLE" => reproducible, "off", text::switch,
         "Combines ranks from the left in rank order, so that the bits depend on neither count nor route.";
     "UNISONO_STATS" => stats, "off", text::switch,
@@ -119,7 +119,7 @@ table! {
     "UNISONO_LOG" => log, "warn", log_level,
         "What goes to standard error: `off`, `error`, `warn` or `info`.";
     "UNISONO_STALL_WARNING" => stall_warning, "1min", text::duration,
-        "How long a collective waits before one warning names the missing ranks.";
+        "How long a call or start-up waits before one warning names the missing ranks.";
     "UNISONO_PROGRESS_THREAD" => progress_thread, "off", text::switch,
         "Starts a thread that advances collectives while the program computes.";
     "UNISONO_SINGLE_COPY" => single_copy, "auto", single_copy,

@@ -23,6 +23,8 @@
 //! | use uneven blocks, gaps, or your own types | [`View`], [`Layout`], [`Packed`] |
 //! | reduce with your own operation | [`Custom`] |
 //! | use threads, or your own bootstrap | [`Builder`] |
+//! | send to one rank, or have it run a handler | [`Team::endpoint`], [`Team::on_message`] |
+//! | put, get and update another rank's memory | [`Team::window`] |
 //! | save a copy on large buffers | [`Context::allocate`] |
 
 mod api;
@@ -39,6 +41,7 @@ mod shared;
 #[cfg(test)]
 mod simulation;
 mod stats;
+mod waiting;
 
 pub use api::*;
 pub use backends::probe;

@@ -8,14 +8,12 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use unisono_core::settings::LogLevel;
-use unisono_core::{ContextRank, Error, Result, Transport};
+use unisono_core::{Result, Transport};
 use unisono_reduce::HostCompute;
 
 use crate::backends::Transports;
-use crate::engine::{Callback, Engine, INSPECTION, Task, TeamState, blame};
+use crate::engine::{Callback, Engine, Task};
 use crate::event::Event;
-use crate::log::log;
 
 pub type HostEngine = Engine<Transports, HostCompute>;
 pub type Hook = Box<dyn Fn() + Send + Sync>;
@@ -93,64 +91,7 @@ impl Shared {
             engine = self.hold();
         }
         self.has_work.store(!engine.is_idle(), Ordering::Relaxed);
-        if !engine.begin_handling() {
-            return moved;
-        }
-        drop(engine);
-        self.handle_messages() || moved
-    }
-
-    /// Runs the handlers of one round. True if there was a message.
-    #[inline(never)]
-    fn handle_messages(&self) -> bool {
-        struct Round<'a>(&'a Shared);
-        impl Drop for Round<'_> {
-            fn drop(&mut self) {
-                self.0.hold().messages.is_handling = false;
-            }
-        }
-        let (round, mut payload, mut has_handled) = (Round(self), Vec::new(), false);
-        let next = |payload: &mut Vec<u8>| round.0.hold().next_message(payload);
-        while let Some((from, handler)) = next(&mut payload) {
-            handler.inspect(|handler| handler(from, &payload));
-            has_handled = true;
-        }
-        has_handled
-    }
-
-    /// Drives progress until `step` is done with something that needs one peer, and that is no task.
-    /// `place` says what that is, for an error or a warning.
-    pub fn wait_on(
-        &self,
-        team: &TeamState,
-        peer: ContextRank,
-        place: impl Fn() -> String,
-        mut step: impl FnMut(&mut HostEngine) -> Result<bool>,
-    ) -> Result<()> {
-        let (mut start, mut checked, mut has_warned) = (None, Duration::ZERO, false);
-        let mut poll = || {
-            let mut engine = self.hold();
-            if step(&mut engine)? {
-                return Ok(Some(()));
-            }
-            let waited = start.get_or_insert_with(Instant::now).elapsed();
-            if waited - checked >= INSPECTION {
-                checked = waited;
-                engine.check_on(team, peer, waited)?;
-                if waited >= engine.settings.stall_warning && !std::mem::replace(&mut has_warned, true) {
-                    let message =
-                        format!("{} has waited {waited:.0?} for {}", place(), engine.describe(team, peer));
-                    log(engine.settings.log, LogLevel::Warn, message);
-                }
-            }
-            Ok(None)
-        };
-        // A step may move data without ending, so the pauses never grow into sleeps at once.
-        let outcome =
-            std::iter::repeat_with(|| self.wait(INSPECTION, || poll().transpose())).flatten().next();
-        outcome.expect("this wait does not give up").map_err(|error: Error| {
-            blame(team, peer, error.within(self.hold().describe(team, peer)).within(place()))
-        })
+        (engine.messages.is_listening() && self.handle_messages(engine)) | moved
     }
 
     /// Drives progress until `poll` has an answer. It gives up once nothing has moved for `patience`.

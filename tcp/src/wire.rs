@@ -159,9 +159,8 @@ impl Tcp {
     #[cold]
     fn dial(&mut self, peer: ContextRank, dials: u8) {
         match socket::dial(self.addresses[peer.index()].into()) {
-            _ if dials == MOST_DIALS => {
-                self.fail(peer, "it hangs up, as it does when it is out of descriptors (`ulimit -n`)")
-            }
+            _ if dials == MOST_DIALS => self
+                .fail(peer, "it hangs up: it has given this rank up, or is out of descriptors (`ulimit -n`)"),
             Ok(socket) => _ = self.set(peer, Connection::Calling(Threshold::new(socket), dials + 1, false)),
             Err(cause) => self.fail(peer, cause),
         }

@@ -1,29 +1,15 @@
 //! The locked-memory limit, which registered memory and a device's queues count against.
 
-use std::{fmt, fs, io};
+use std::{fmt, io};
 
-use rustix::process::{Resource, getrlimit};
-use rustix::thread::{CapabilitySet, capabilities};
 use unisono_core::Error;
 use unisono_core::text::show_bytes;
-
-/// The bytes that this process may lock, if there is a limit.
-pub fn limit() -> Option<u64> {
-    getrlimit(Resource::Memlock).current.filter(|_| !is_exempt())
-}
+pub use unisono_memory::locked_limit as limit;
 
 /// The bytes that one wire may lock for its own buffers on one port, of those that it would like.
 pub fn budget(wanted: usize) -> usize {
     // That is 1.5 MiB of the usual 8 MiB. The rest is for other wires, other rails and the user's buffers.
     limit().map_or(wanted, |limit| wanted.min((limit / 16 * 3) as usize))
-}
-
-fn is_exempt() -> bool {
-    // The kernel honours the capability only in the first user namespace, which maps every id.
-    let in_first_namespace =
-        || fs::read_to_string("/proc/self/uid_map").map_or(true, |map| map.contains(&u32::MAX.to_string()));
-    capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK))
-        && in_first_namespace()
 }
 
 /// The error of a call that locks memory.

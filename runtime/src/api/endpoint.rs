@@ -110,7 +110,7 @@ impl<M: Threading> Endpoint<M> {
     }
 
     /// Sends an active message of at most [`MAX_ACTIVE_MESSAGE`] bytes to the peer's [handler](Team::on_message).
-    /// It waits for room, unless a handler is running; a copy then goes with later progress.
+    /// It waits for room, unless a handler calls it; a copy then goes with later progress.
     pub fn notify(&self, id: u32, payload: &[u8]) -> Result<()> {
         let (state, peer) = (self.team.state(), self.team.member(self.rank)?);
         let place = || format!("active message {id} on {state}");
@@ -124,7 +124,7 @@ impl<M: Threading> Endpoint<M> {
             return Ok(());
         }
         engine.expect_work();
-        if engine.messages.is_handling {
+        if engine.messages.handling == Some(std::thread::current().id()) {
             return Ok(());
         }
         drop(engine);

@@ -5,10 +5,12 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
+use std::thread::ThreadId;
+use std::time::Duration;
 
 use unisono_core::{Channel, Compute, ContextRank, Envelope, Key, Part, Signature, Transport};
 
-use super::Engine;
+use super::{Engine, INSPECTION};
 
 /// No team's channel is this, but by a chance of one in 2⁶⁴.
 const CHANNEL: Channel = Channel(0).derive(u64::MAX);
@@ -33,6 +35,8 @@ pub struct Messages {
     listening: usize,
     outboxes: HashMap<ContextRank, Outbox>,
     queued: usize,
+    /// When their receivers were last asked after.
+    inspected: Duration,
     /// The number of the next from each peer.
     expected: HashMap<ContextRank, u32>,
     /// Those to this rank itself.
@@ -40,14 +44,19 @@ pub struct Messages {
     /// Who has yet to be looked at in this round.
     senders: Vec<ContextRank>,
     looks: u32,
-    /// A handler is running, so no other may start.
-    pub is_handling: bool,
+    /// The thread on which a handler is running. No other may start meanwhile.
+    pub handling: Option<ThreadId>,
 }
 
 impl Messages {
     #[inline]
     pub fn is_idle(&self) -> bool {
         self.listening + self.queued == 0
+    }
+
+    #[inline]
+    pub fn is_listening(&self) -> bool {
+        self.listening > 0
     }
 
     pub fn has_handler(&self, address: Channel) -> bool {
@@ -90,45 +99,46 @@ impl<T: Transport, C: Compute> Engine<T, C> {
     }
 
     /// Sends what there is room for. True if anything went.
+    #[inline]
     pub fn flush_messages(&mut self) -> bool {
-        let before = self.messages.queued;
-        for (&to, outbox) in self.messages.outboxes.iter_mut().take(if before == 0 { 0 } else { usize::MAX })
-        {
-            while let Some((envelope, payload, sent)) = outbox.queue.front_mut()
-                // SAFETY: the payload is ours.
-                && unsafe { self.executor.push(&[to], envelope, &**payload, sent) }
-            {
-                outbox.queue.pop_front();
-                (outbox.sent, self.messages.queued) = (outbox.sent + 1, self.messages.queued - 1);
-            }
-        }
-        self.messages.queued != before
-    }
-
-    /// Drops what is queued for a peer that is gone.
-    pub fn drop_messages(&mut self, to: ContextRank) {
-        if let Some(outbox) = self.messages.outboxes.get_mut(&to) {
-            self.messages.queued -= outbox.queue.drain(..).count();
-        }
+        self.messages.queued > 0 && self.flush_outboxes()
     }
 
     /// Whether no message is queued for a peer that could still take it.
-    pub fn owes_no_message(&mut self) -> bool {
-        let mut owed = self.messages.outboxes.iter().filter(|(_, outbox)| !outbox.queue.is_empty());
-        owed.all(|(&to, _)| self.executor.mailbox.transport.inspect(to).is_gone())
+    pub fn owes_no_message(&self) -> bool {
+        self.messages.queued == 0
     }
 
-    /// Begins a round in which each possible sender is looked at. False if no handler may run now.
-    pub fn begin_handling(&mut self) -> bool {
-        let Self { messages, executor, .. } = self;
-        if messages.listening == 0 || messages.is_handling {
-            return false;
+    fn flush_outboxes(&mut self) -> bool {
+        let (Self { messages, executor, clock, .. }, mut has_sent) = (self, false);
+        let now = clock();
+        let must_inspect = now - messages.inspected >= INSPECTION;
+        for (&to, outbox) in messages.outboxes.iter_mut().filter(|(_, outbox)| !outbox.queue.is_empty()) {
+            while let Some((envelope, payload, sent)) = outbox.queue.front_mut()
+                // SAFETY: the payload is ours.
+                && unsafe { executor.push(&[to], envelope, &**payload, sent) }
+            {
+                outbox.queue.pop_front();
+                (outbox.sent, messages.queued, has_sent) = (outbox.sent + 1, messages.queued - 1, true);
+            }
+            if must_inspect {
+                messages.inspected = now;
+                executor.mailbox.transport.inquire(to);
+                if executor.mailbox.transport.inspect(to).is_gone() {
+                    messages.queued -= outbox.queue.drain(..).count();
+                }
+            }
         }
-        (messages.is_handling, messages.looks) = (true, messages.looks.wrapping_add(1));
+        has_sent
+    }
+
+    /// Begins a round in which each possible sender is looked at.
+    pub fn begin_round(&mut self) {
+        let Self { messages, executor, .. } = self;
+        messages.looks = messages.looks.wrapping_add(1);
         messages.senders.clear();
         messages.senders.push(self.directory.me);
         executor.mailbox.transport.senders(&mut messages.senders);
-        true
     }
 
     /// The round's next message, of which each sender has at most one. Its payload is left in `payload`.

@@ -76,22 +76,18 @@ impl<T: Transport, C: Compute> Engine<T, C> {
     pub fn check_on(&mut self, team: &TeamState, peer: ContextRank, waited: Duration) -> Result<(), Error> {
         let mailbox = &mut self.executor.mailbox;
         mailbox.transport.inquire(peer);
-        let error = match (mailbox.transport.inspect(peer), self.settings.timeout) {
-            (PeerState::Dead, _) => Error::new(ErrorKind::PeerLost, "it has died"),
-            (PeerState::Left, _) => {
-                let why = mailbox.find(peer, &team.failure_key()).err();
-                why.unwrap_or_else(|| Error::new(ErrorKind::PeerLost, "it has left the job"))
-            }
-            (_, Some(timeout)) if waited >= timeout => {
-                return Err(Error::new(
-                    ErrorKind::TimedOut,
-                    format_args!("timed out after {timeout:?} waiting for it"),
-                ));
-            }
-            _ => return Ok(()),
-        };
-        self.drop_messages(peer);
-        Err(error)
+        match (mailbox.transport.inspect(peer), self.settings.timeout) {
+            (PeerState::Dead, _) => Err(Error::new(ErrorKind::PeerLost, "it has died")),
+            // One that is out of reach says why.
+            (PeerState::Left, _) => mailbox
+                .find(peer, &team.failure_key())
+                .and(Err(Error::new(ErrorKind::PeerLost, "it has left the job"))),
+            (_, Some(timeout)) if waited >= timeout => Err(Error::new(
+                ErrorKind::TimedOut,
+                format_args!("timed out after {timeout:?} waiting for it"),
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// Such as `rank 5 (node17, pid 3121)`.

@@ -144,7 +144,6 @@ impl<'a, T: Transport, C: Compute> Turn<'a, T, C> {
             self.offer(message, blocks, slice_from_raw_parts_mut(into, len));
         }
         let Some(delivery) = self.fetch(message, blocks)? else { return Ok(false) };
-        self.withdraw(message);
         // One system call or transfer for the whole block costs far less than one for each fragment.
         if let Delivery::Remote(loan, 0) = delivery
             && let Some(whole) = self.buffers.whole(&blocks[0]).filter(|_| untouched)
@@ -352,6 +351,9 @@ impl<'a, T: Transport, C: Compute> Turn<'a, T, C> {
     #[inline(always)]
     fn finish_with(&mut self, message: &Message, blocks: &[Block]) -> Outcome<()> {
         let fragment = self.cursor.fragment;
+        if self.cursor.has_offered {
+            self.withdraw(message);
+        }
         if !matches!(self.books.supplies[message.number as usize], Supply::Fragments) {
             return self.settle(message, !self.buffers.has_fragment(blocks, fragment + 1));
         }
