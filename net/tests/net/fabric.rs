@@ -67,7 +67,7 @@ pub struct Node {
     pub room: Option<usize>,
     /// The base wire refuses nothing and holds everything back until a poll.
     pub always_holds_back: bool,
-    /// What comes by circuit does not show yet.
+    /// What comes by circuit does not arrive yet.
     pub circuits_lag: bool,
     pub refuses_to_register: bool,
     pub most_circuits: usize,
@@ -182,6 +182,11 @@ impl State {
 
     fn hand_on(&mut self, from: ContextRank, to: ContextRank) {
         self.node(from).held.remove(&to).into_iter().for_each(|packet| self.launch(to, packet));
+    }
+
+    /// The frames on the rank's circuits that were due before this have arrived.
+    fn clock_of_circuits(&self, rank: ContextRank) -> usize {
+        if self.nodes[rank.index()].circuits_lag { 0 } else { self.clock }
     }
 
     fn next_serial(&mut self) -> u32 {
@@ -384,8 +389,8 @@ impl Wire for Device {
     fn poll(&mut self, sink: &mut dyn Sink) {
         let state = &mut *self.fabric.lock();
         state.clock += 1;
-        let (clock, node) = (state.clock, state.node(self.me));
-        let shows = |packet: &mut Packet| packet.due <= clock && !node.circuits_lag;
+        let (clock, node) = (state.clock_of_circuits(self.me), state.node(self.me));
+        let shows = |packet: &mut Packet| packet.due < clock;
         for Packet { from, head, payload, .. } in Vec::from_iter(node.by_circuit.extract_if(.., shows)) {
             let lease = state.dice.one_in(2).then(|| state.next_serial());
             if sink.deliver(from, &head, &payload, lease.map(Lease)) {
@@ -416,19 +421,19 @@ impl Wire for Device {
 
     fn is_settled(&mut self, to: ContextRank) -> bool {
         let mut state = self.fabric.lock();
-        let clock = state.clock;
-        state.node(to).by_circuit.iter().all(|packet| packet.from != self.me || packet.due <= clock)
+        let clock = state.clock_of_circuits(to);
+        state.node(to).by_circuit.iter().all(|packet| packet.from != self.me || packet.due < clock)
             && state.node(self.me).moving.values().all(|moving| moving.peer != to || moving.outcome.is_some())
     }
 
     fn forget(&mut self, peer: ContextRank) {
         let mut state = self.fabric.lock();
-        let clock = state.clock;
+        let clock = state.clock_of_circuits(peer);
         // A write of the peer's, which acknowledges frames, may yet find our half gone.
         if state.is_joined(self.me, peer) {
             state.node(peer).halves.entry(self.me).and_modify(|half| half.has_failed = half.is_confirmed);
         }
-        state.node(peer).by_circuit.retain(|packet| packet.from != self.me || packet.due <= clock);
+        state.node(peer).by_circuit.retain(|packet| packet.from != self.me || packet.due < clock);
         state.node(self.me).end_circuit(peer);
     }
 

@@ -20,6 +20,8 @@ const A: ContextRank = RANKS[0];
 const B: ContextRank = RANKS[1];
 const C: ContextRank = RANKS[2];
 const D: ContextRank = RANKS[3];
+/// A new network replaces no circuit sooner.
+const BETWEEN_REPLACEMENTS: Duration = Duration::from_millis(100);
 
 fn cases(cases: u32) -> Config {
     let rng_seed = RngSeed::Fixed(3);
@@ -232,8 +234,7 @@ proptest! {
     fn a_cold_circuit_gives_way_to_a_hot_peer_and_no_message_is_lost(seed: u64, both_hang_up: bool) {
         let mut cluster = Cluster::new(seed, 4, Wiring::AtMost(1));
         cluster.connect(A, B);
-        // No circuit is replaced sooner, and both ends should be free to.
-        std::thread::sleep(Duration::from_millis(100));
+        std::thread::sleep(BETWEEN_REPLACEMENTS);
         let mut flows = [(A, B), (B, A), (A, C), (B, D)].map(|(from, to)| Flow::new(from, to, 0));
         while !cluster.node(A, |node| node.has_circuit_to(C)) {
             let more = [1, 1, 20, if both_hang_up { 20 } else { 0 }];
@@ -247,6 +248,35 @@ proptest! {
             prop_assert!(cluster.node(rank, |node| node.most_circuits == 1 && node.ended_circuits > 0));
             prop_assert!(RANKS.iter().all(|&peer| !cluster[rank].inspect(peer).is_gone()));
         }
+    }
+}
+
+#[test]
+fn a_circuit_outlasts_a_hang_up_while_a_frame_or_a_loan_needs_it() {
+    for is_lent in [false, true] {
+        let (message, mut into) = (pattern(1, SHORTEST_LOAN), vec![0; SHORTEST_LOAN]);
+        let mut cluster = Cluster::new(1, 3, Wiring::AtMost(1));
+        cluster.connect(A, B);
+        cluster.node(B, |node| node.circuits_lag = !is_lent);
+        let loan = is_lent.then(|| lend(&mut cluster, &*message));
+        (!is_lent).then(|| cluster.send(A, B, 0, &message[..FRAME]));
+        std::thread::sleep(BETWEEN_REPLACEMENTS);
+        cluster.run(&mut [Flow::new(B, C, 1000)]);
+        assert!(cluster.node(A, |node| node.has_circuit_to(B)));
+
+        cluster.node(B, |node| node.circuits_lag = false);
+        if let Some(loan) = loan {
+            // SAFETY: the buffer outlives the cluster.
+            cluster.until(
+                |cluster| unsafe { cluster[B].read_whole(A, &loan, &raw mut *into) } == Some(Ok(true)),
+            );
+            assert!(cluster[B].confirm(A, &loan) && into == message);
+            cluster[B].return_loan(A, &loan);
+        } else {
+            assert!(payload_of(&cluster.receive(A, B)) == message[..FRAME]);
+        }
+        cluster
+            .until(|cluster| [A, B].iter().all(|&rank| cluster.node(rank, |node| node.ended_circuits == 1)));
     }
 }
 
