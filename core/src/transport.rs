@@ -234,8 +234,8 @@ pub trait Transport {
     /// Looks at a peer that has been silent. This may take a system call.
     fn inspect(&mut self, peer: ContextRank) -> PeerState;
 
-    /// Appends every peer from which something may have come.
-    fn senders(&mut self, peers: &mut Vec<ContextRank>);
+    /// Appends every peer from which something may ever have come, and whether a piece may be waiting now.
+    fn senders(&mut self, peers: &mut Vec<(ContextRank, bool)>);
 
     /// What this rank has sent so far.
     fn traffic(&self) -> Vec<Traffic>;

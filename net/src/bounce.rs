@@ -1,16 +1,20 @@
 //! Transfers, and registered memory of our own for those whose buffers are short or cannot be registered.
 
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
-use unisono_core::{Action, ContextRank, Keys, Purpose, Region, Result, Ticket, Transfer};
+use unisono_core::{Action, ContextRank, Error, ErrorKind, Keys, Purpose, Region, Result, Ticket, Transfer};
 use unisono_memory::Extents;
 
 use crate::hub::Hub;
+use crate::liveness::Fate;
 
 /// Several frames' worth.
 const BYTES: usize = 256 << 10;
 /// No two transfers write one cache line.
 const GRANULE: usize = 64;
+/// Longer than a device takes to give up on a link.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 /// It is made on first use.
 #[derive(Default)]
@@ -72,10 +76,16 @@ impl Hub {
         unsafe { self.circuits().start(peer, Transfer { action, local: site.local(), remote, len }) }
     }
 
-    /// Returns once the device has done with a transfer's memory. That takes no help from the peer's program.
-    pub fn stop_transfer(&mut self, ticket: Ticket) {
+    /// Returns once the device has done with a transfer's memory. That takes no help from the peer's program,
+    /// unless the transfer lies behind frames for which a stopped peer has no room.
+    pub fn stop_transfer(&mut self, peer: ContextRank, ticket: Ticket) {
         self.circuits().curtail(ticket);
+        let start = Instant::now();
         while self.circuits().outcome(ticket).is_none() {
+            if start.elapsed() >= PATIENCE {
+                let cause = "it took nothing while a call was being aborted";
+                self.give_up(peer, Fate::Unreachable(Error::new(ErrorKind::PeerLost, cause)));
+            }
             self.with_circuits(|circuits, sorter| circuits.poll(sorter));
             std::thread::yield_now();
         }

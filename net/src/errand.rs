@@ -152,7 +152,7 @@ impl Hub {
     pub fn cancel(&mut self, errand: &mut Errand) {
         while let Some(Part { wait, .. }) = errand.parts.pop_front() {
             if let Wait::Device(ticket, _) = wait {
-                self.stop_transfer(ticket);
+                self.stop_transfer(errand.peer, ticket);
             }
             self.free_wait(errand.peer, wait);
         }

@@ -223,7 +223,7 @@ impl Hub {
     pub fn give_up_loan(&mut self, from: ContextRank, ticket: u64) {
         let Some(debt) = self.sorter.borrowed.0.remove(&(from, ticket)) else { return };
         if let Some(reading) = debt.reading {
-            self.stop_transfer(reading.ticket);
+            self.stop_transfer(from, reading.ticket);
             self.free_reading(reading);
         }
         self.post(from, Frame::Return(ticket), &[]);

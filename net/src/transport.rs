@@ -154,10 +154,13 @@ impl Transport for Network {
         self.post.lock().hub.inspect(peer)
     }
 
-    fn senders(&mut self, peers: &mut Vec<ContextRank>) {
+    fn senders(&mut self, peers: &mut Vec<(ContextRank, bool)>) {
         self.post.visit(|hub| {
             hub.poll_wires();
-            peers.extend(hub.sorter.peers.known.iter().filter(|&&peer| peer != hub.options.me));
+            let has_news =
+                |rank| hub.sorter.peers.get(rank).is_some_and(|peer| peer.handed < peer.inbox.len());
+            let others = hub.sorter.peers.known.iter().filter(|&&rank| rank != hub.options.me);
+            peers.extend(others.map(|&rank| (rank, has_news(rank))));
         });
     }
 

@@ -256,9 +256,10 @@ impl Transport for Shm {
         self.node.inspect(self.local(peer))
     }
 
-    fn senders(&mut self, peers: &mut Vec<ContextRank>) {
+    fn senders(&mut self, peers: &mut Vec<(ContextRank, bool)>) {
         let members = self.whereabouts.members.iter().enumerate();
-        peers.extend(members.filter(|(number, _)| *number != self.node.me).map(|(_, member)| member));
+        peers
+            .extend(members.filter(|(number, _)| *number != self.node.me).map(|(_, &member)| (member, true)));
     }
 
     fn traffic(&self) -> Vec<Traffic> {

@@ -166,7 +166,7 @@ impl Transport for Transports {
         to!(self, peer, inspect(peer))
     }
 
-    fn senders(&mut self, peers: &mut Vec<ContextRank>) {
+    fn senders(&mut self, peers: &mut Vec<(ContextRank, bool)>) {
         self.shm.senders(peers);
         self.network.iter_mut().for_each(|network| network.senders(peers));
     }

@@ -42,7 +42,7 @@ pub struct Messages {
     /// Those to this rank itself.
     own: VecDeque<(Channel, Vec<u8>)>,
     /// Who has yet to be looked at in this round.
-    senders: Vec<ContextRank>,
+    senders: Vec<(ContextRank, bool)>,
     looks: u32,
     /// The thread on which a handler is running. No other may start meanwhile.
     pub handling: Option<ThreadId>,
@@ -137,14 +137,15 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         let Self { messages, executor, .. } = self;
         messages.looks = messages.looks.wrapping_add(1);
         messages.senders.clear();
-        messages.senders.push(self.directory.me);
+        messages.senders.push((self.directory.me, true));
         executor.mailbox.transport.senders(&mut messages.senders);
+        messages.senders.retain(|&(from, has_news)| has_news || executor.mailbox.holds_any(from));
     }
 
     /// The round's next message, of which each sender has at most one. Its payload is left in `payload`.
     pub fn next_message(&mut self, payload: &mut Vec<u8>) -> Option<(ContextRank, Option<Handler>)> {
         let (messages, mailbox) = (&mut self.messages, &mut self.executor.mailbox);
-        while let Some(from) = messages.senders.pop() {
+        while let Some((from, _)) = messages.senders.pop() {
             if from == self.directory.me {
                 let Some(handler) =
                     messages.own.front().and_then(|(address, _)| messages.handlers.get(address))

@@ -108,6 +108,11 @@ impl<T: Transport> Mailbox<T> {
         }
     }
 
+    /// Whether something from the peer has been received, and not consumed.
+    pub fn holds_any(&self, from: ContextRank) -> bool {
+        !self.inboxes[from.index()].is_empty()
+    }
+
     /// The envelopes of the messages from a peer that nothing has consumed.
     pub fn unclaimed(&self, from: ContextRank) -> impl Iterator<Item = Envelope> {
         let inbox = &self.inboxes[from.index()];

@@ -176,7 +176,7 @@ impl Transport for Port {
         if self.network.borrow().dead == Some(peer) { PeerState::Dead } else { PeerState::Alive(None) }
     }
 
-    fn senders(&mut self, _: &mut Vec<ContextRank>) {}
+    fn senders(&mut self, _: &mut Vec<(ContextRank, bool)>) {}
 
     fn traffic(&self) -> Vec<Traffic> {
         Vec::new()
