@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use unisono_core::{ContextRank, Kind, Traffic};
+use unisono_memory::CacheStats;
 
 /// A caller that makes up reasons must not make the table grow without end.
 const MOST_REASONS: usize = 256;
@@ -30,6 +31,8 @@ pub struct Stats {
     pub routes: Vec<RouteStats>,
     /// What each mechanism of each transport sent.
     pub traffic: Vec<Traffic>,
+    /// What its registration cache has done, for every context that shares it.
+    pub cache: CacheStats,
     /// How many calls were declined, by collective and reason.
     pub declined: BTreeMap<(String, String), u64>,
 }
@@ -70,6 +73,14 @@ impl fmt::Display for Stats {
             writeln!(
                 f,
                 "{head} transport={transport} mechanism={mechanism} messages={messages} bytes={bytes}"
+            )?;
+        }
+        if self.cache != CacheStats::default() {
+            let CacheStats { hits, registrations, evictions, invalidations, locked_bytes } = self.cache;
+            writeln!(
+                f,
+                "{head} cache registrations={registrations} hits={hits} evictions={evictions} \
+                 invalidations={invalidations} locked_bytes={locked_bytes}"
             )?;
         }
         for ((collective, reason), calls) in &self.declined {

@@ -57,7 +57,7 @@ impl View {
 
 pub struct Borrower {
     keys: Box<[Keys]>,
-    cache: Arc<RegistrationCache>,
+    pub cache: Arc<RegistrationCache>,
     /// The mapping of each loan that is being read, by lender and ticket.
     in_use: HashMap<(usize, u64), View>,
 }

@@ -6,6 +6,7 @@ use unisono_core::{
     Arrival, Bootstrap, Capabilities, Channel, ContextRank, Envelope, Link, Loan, MemoryKind, Peek,
     PeerState, Result, Settings, Traffic, Transport,
 };
+use unisono_memory::RegistrationCache;
 
 use crate::borrower::{self, Borrower};
 use crate::bulletin::Bulletin;
@@ -88,6 +89,11 @@ impl Shm {
     /// The allocator of buffers that peers map directly.
     pub fn heap(&self) -> &Arc<Heap> {
         &self.lender.heap
+    }
+
+    /// The context's registration cache, which its other transports share.
+    pub fn cache(&self) -> &Arc<RegistrationCache> {
+        &self.borrower.cache
     }
 
     /// Whether that rank is on this node. The methods of [`Transport`] take no other.

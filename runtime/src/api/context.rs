@@ -230,6 +230,7 @@ impl<'a> Builder<'a> {
         let mut engine =
             Engine::new(transports, compute, Box::new(move || epoch.elapsed()), directory, settings);
         engine.providers = providers;
+        engine.cache = Some(engine.transport().shm.cache().clone());
         let world =
             engine.make_team("world".to_owned(), RankMap::whole(size), Channel::default().derive(0))?;
         let shared = Arc::new(Shared::new(engine, is_shared || has_thread, hook));

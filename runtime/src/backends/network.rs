@@ -6,7 +6,6 @@ use std::time::Duration;
 use bytemuck::{Pod, Zeroable};
 use unisono_core::settings::LogLevel;
 use unisono_core::{Bootstrap, Circuits, ContextRank, Error, ErrorKind, Link, Result, Settings, Transport};
-use unisono_memory::RegistrationCache;
 use unisono_net::{Network, Options, Wires};
 use unisono_shm::Shm;
 use unisono_tcp::Tcp;
@@ -117,9 +116,7 @@ impl Start<'_> {
         }
         let (me, ranks) = (self.bootstrap.rank(), self.bootstrap.size());
         let wants_rc = self.allowed.contains(&Rc::NAME) && self.most_circuits() != Some(0);
-        let rc = wants_rc
-            .then(|| Rc::new(ports, me, ranks, RegistrationCache::of(self.settings.caching)))
-            .transpose();
+        let rc = wants_rc.then(|| Rc::new(ports, me, ranks, self.shm.cache().clone())).transpose();
         let opened = rc.and_then(|rc| Ok((Ud::open(&ports[0], me, self.facts[0].token)?, rc)));
         let (mut ud, rc) = self.bootstrap.agree(opened)?;
         ud.meet(self.bootstrap.gather(&ud.address())?);

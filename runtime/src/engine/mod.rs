@@ -13,12 +13,14 @@ mod watchdog;
 
 use std::collections::VecDeque;
 use std::ptr::NonNull;
+use std::sync::Arc;
 use std::time::Duration;
 
 use unisono_core::{
     Channel, Compute, ContextRank, Error, ErrorKind, MAX_TEAM_SIZE, Provider, RankMap, Result, Settings,
     Transport,
 };
+use unisono_memory::RegistrationCache;
 
 use crate::directory::Directory;
 use crate::event::Event;
@@ -43,6 +45,8 @@ pub struct Engine<T, C> {
     pub settings: Settings,
     pub providers: Vec<Box<dyn Provider>>,
     pub messages: Messages,
+    /// That of the transports, for the statistics.
+    pub cache: Option<Arc<RegistrationCache>>,
     directory: Directory,
     clock: Clock,
     stats: Stats,
@@ -64,6 +68,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             settings,
             providers: Vec::new(),
             messages: Messages::default(),
+            cache: None,
             memo: Memo::new(),
             stats: Stats { rank: directory.me, ..Stats::default() },
             awaited: Vec::with_capacity(directory.size().min(1024) as usize),
@@ -81,7 +86,8 @@ impl<T: Transport, C: Compute> Engine<T, C> {
     }
 
     pub fn stats(&self) -> Stats {
-        Stats { traffic: self.transport().traffic(), ..self.stats.clone() }
+        let cache = self.cache.as_ref().map(|cache| cache.stats()).unwrap_or_default();
+        Stats { traffic: self.transport().traffic(), cache, ..self.stats.clone() }
     }
 
     pub fn note_declined(&mut self, collective: String, reason: String) {
