@@ -1,14 +1,13 @@
-//! Contexts, and the memory that callers map into them.
+//! Contexts.
 
-use std::ffi::c_void;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use unisono::{Bootstrap, Error, ErrorKind, Multi, Result};
+use unisono::{Bootstrap, ErrorKind, Multi, Result};
 
-use crate::abi::{self, ContextAttr, ContextParams, MemMap, MemMapParams, OobColl, Status};
-use crate::boundary::{Caller, Handle, Host, borrow, borrow_mut, fill_attributes, hand_out, require};
+use crate::abi::{self, ContextAttr, ContextParams, OobColl, Status};
+use crate::boundary::{Caller, Handle, Host, borrow, borrow_mut, fill_attributes, hand_out};
 use crate::library::{Config, Library};
 use crate::oob::OutOfBand;
 
@@ -166,51 +165,4 @@ unsafe extern "C" fn ucc_context_get_attr(context: *const Context, attributes: *
     };
     // SAFETY: the rules of ucc.h.
     unsafe { Context::serve(context, fill) }
-}
-
-/// Shared memory needs no keys, so a handle is only a record of the range, which callers may copy.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn ucc_mem_map(
-    context: *const Context,
-    mode: u32,
-    params: *const MemMapParams,
-    size: *mut usize,
-    handle: *mut *mut c_void,
-) -> Status {
-    // SAFETY: the rules of ucc.h. The handle comes from malloc, since `ucc_mem_unmap` also frees the caller's copies.
-    unsafe {
-        Context::serve(context, |_| {
-            let handle = borrow_mut(handle, "memh")?;
-            match mode {
-                abi::MEM_MAP_MODE_IMPORT => require(*handle, "*memh")?,
-                abi::MEM_MAP_MODE_EXPORT => {
-                    let (params, size) = (borrow(params, "params")?, borrow_mut(size, "memh_size")?);
-                    if params.n_segments != 1 {
-                        return Err(Error::invalid(format_args!(
-                            "n_segments is {}, and must be 1",
-                            params.n_segments
-                        )));
-                    }
-                    let segment = *borrow(params.segments, "segments")?;
-                    let record = libc::malloc(size_of::<MemMap>()).cast::<MemMap>();
-                    if record.is_null() {
-                        return Ok(abi::ERR_NO_MEMORY);
-                    }
-                    record.write(segment);
-                    (*handle, *size) = (record.cast(), size_of::<MemMap>());
-                }
-                _ => return Err(Error::unsupported("memory cannot be mapped for an offload device")),
-            }
-            Ok(abi::OK)
-        })
-    }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn ucc_mem_unmap(handle: *mut *mut c_void) -> Status {
-    Caller::UNKNOWN.serve(|| {
-        // SAFETY: the rules of ucc.h.
-        unsafe { libc::free(std::mem::take(borrow_mut(handle, "memh")?)) };
-        Ok(abi::OK)
-    })
 }

@@ -11,6 +11,7 @@ mod context;
 mod events;
 mod generic;
 mod library;
+mod mem_map;
 mod oob;
 mod request;
 mod shelf;

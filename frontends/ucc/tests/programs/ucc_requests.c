@@ -1,7 +1,5 @@
 /* The lives of requests and teams. */
 #include <pthread.h>
-
-#include <pthread.h>
 #include <unistd.h>
 
 #include "ucc_job.h"
@@ -160,6 +158,45 @@ static void attributes(void) {
     destroy_team(team);
 }
 
+/* Broadcasts from a mapped buffer, whose handle is copied as callers do, and left for the caller to unmap. */
+static ucc_mem_map_mem_h broadcast_mapped(void) {
+    static int data[1 << 16];
+    ucc_team_h team = open_world();
+    size_t size;
+    ucc_mem_map_mem_h handle;
+    ucc_mem_map_params_t range = {&(ucc_mem_map_t){data, sizeof data}, 1};
+    OK(ucc_mem_map(context, UCC_MEM_MAP_MODE_EXPORT, &range, &size, &handle));
+    ucc_mem_map_mem_h copy = memcpy(malloc(size), handle, size);
+    OK(ucc_mem_map(context, UCC_MEM_MAP_MODE_IMPORT, &range, &size, &copy));
+    OK(ucc_mem_unmap(&copy));
+    for (int round = 0; round < 6; round++) {
+        int root = round % ranks, count = LENGTH(data) - round;
+        data[count - 1] = me == root ? round : -1;
+        ucc_coll_args_t args = {
+            .coll_type = UCC_COLL_TYPE_BCAST, .src.info = array_of(data, count, UCC_DT_INT32), .root = root};
+        OK(finish(post(args, team)));
+        CHECK(data[count - 1] == round);
+    }
+    destroy_team(team);
+    return handle;
+}
+
+/* Only rank 0 unmaps, so the statistics show both states. */
+static void mapped(void) {
+    ucc_mem_map_mem_h handle = broadcast_mapped();
+    if (me == 0)
+        OK(ucc_mem_unmap(&handle));
+
+    /* No system registers these pages. */
+    size_t size;
+    ucc_mem_map_t absent = {(void *)4096, 4096};
+    OK(ucc_mem_map(context, UCC_MEM_MAP_MODE_EXPORT, &(ucc_mem_map_params_t){&absent, 1}, &size, &handle));
+    OK(ucc_mem_unmap(&handle));
+
+    ucc_mem_map_params_t endless = {&(ucc_mem_map_t){absent.address, SIZE_MAX}, 1};
+    CHECK(ucc_mem_map(context, UCC_MEM_MAP_MODE_EXPORT, &endless, &size, &handle) == UCC_ERR_INVALID_PARAM);
+}
+
 static void events(void) {
     ucc_team_h team = open_world();
     ucc_ee_h engine;
@@ -251,4 +288,4 @@ static void finalize_during_completion(void) {
 
 SCENARIOS(SCENARIO(events), SCENARIO(destroy_after_background_end), SCENARIO(finalize_during_completion),
           SCENARIO(persistent), SCENARIO(unordered_with_callbacks), SCENARIO(teams), SCENARIO(active_set),
-          SCENARIO(attributes))
+          SCENARIO(attributes), SCENARIO(mapped))

@@ -21,6 +21,7 @@ scenarios! {
     teams_come_from_every_kind_of_map_and_from_a_parent: "ucc_requests", "teams", [5];
     an_active_set_serves_every_collective: "ucc_requests", "active_set", [5];
     attributes_settings_and_memory_maps_answer: "ucc_requests", "attributes", [2];
+    a_mapped_handle_may_be_copied_and_the_copy_unmapped: "ucc_requests", "mapped", [2];
     an_engine_waits_for_the_event_of_a_triggered_post: "ucc_requests", "events", [2];
     finalize_waits_for_a_thread_that_completes_the_request: "ucc_requests", "finalize_during_completion", [2];
     predefined_types_and_operations_agree_with_c: "ucc_datatypes", "predefined", [3];

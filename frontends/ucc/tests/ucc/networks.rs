@@ -1,6 +1,6 @@
 //! Unchanged MPI programs whose collectives cross a network. The `rdma` tier runs those over verbs.
 
-use crate::job::{Calls, Job, run, with_drop_in};
+use crate::job::{Calls, Job, mpirun, run, with_drop_in};
 
 fn over(transports: &str, scenario: &str, ranks: u32) -> Job {
     let mut launcher = with_drop_in("coll", ranks);
@@ -28,4 +28,37 @@ fn communicators_threads_and_pending_sends_work_over_tcp() {
 #[ignore = "needs Open MPI and an RDMA port"]
 fn every_collective_runs_over_verbs() {
     over("rc,ud", "world", 2).assert_used_only(&["rc", "ud"]).assert_said(&["mechanism=eager"]);
+}
+
+#[test]
+#[ignore = "needs Open MPI, ucc.h and an RDMA port"]
+fn mapped_memory_stays_registered_until_its_handle_is_unmapped_over_verbs() {
+    let mut launcher = mpirun(2);
+    // Otherwise the cache would keep any buffer.
+    launcher.env("UNISONO_TRANSPORTS", "rc").env("UNISONO_REGISTRATION_CACHE", "off");
+    launcher.env("UNISONO_RAILS", "1").env("UNISONO_LOG", "info");
+    let job = run(launcher, "ucc_requests", "mapped");
+    job.assert_ran_its_tally().assert_said(&["mechanism=read"]).assert_said(&["not registered ahead"]);
+    // Once to be read, and once to be written.
+    job.assert_said(&["rank=0 cache registrations=2 ", "locked_bytes=0"]);
+    job.assert_said(&["rank=1 cache registrations=2 "]);
+    assert_eq!(job.stderr.matches("locked_bytes=0").count(), 1, "{}", job.stderr);
+}
+
+#[test]
+#[ignore = "needs Open MPI"]
+fn open_mpi_goes_on_alone_when_no_network_comes_up() {
+    // Of two nodes of one machine that want this port, one is refused.
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string();
+    for (setting, value, reason) in
+        [("UNISONO_TRANSPORTS", "shm", "allows only shm"), ("UNISONO_TCP_PORTS", &port, "UNISONO_TCP_PORTS")]
+    {
+        let mut launcher = with_drop_in("coll", 2);
+        launcher.env("UNISONO_TRANSPORTS", "shm,tcp").env(setting, value);
+        // Each rank names its node after its process.
+        launcher.args(["sh", "-c", r#"UNISONO_NODE=$$ exec "$0" "$@""#]);
+        let job = run(launcher, "mpi_collectives", "world");
+        assert_eq!(job.assert_said(&[reason]).ran(), Calls::new());
+        assert!(job.stdout.contains("collective=allreduce"), "{}", job.stdout);
+    }
 }
