@@ -44,7 +44,7 @@ mod stats;
 mod waiting;
 
 pub use api::*;
-pub use backends::probe;
+pub use backends::{Gid, PortReport, Survey, probe, survey};
 pub use event::Event;
 pub use log::log;
 pub use selector::{Explanation, Network, Question, explain};
@@ -55,3 +55,4 @@ pub use unisono_core::{
     Traffic, bf16, f16, settings, text,
 };
 pub use unisono_launch as launch;
+pub use unisono_memory::CacheStats;

@@ -2,13 +2,15 @@
 
 mod joined;
 mod network;
+mod probe;
 
-use unisono_core::{Bootstrap, Error, Finding, Result, Settings, text};
+use unisono_core::{Bootstrap, Error, Result, Settings, text};
 use unisono_shm::Shm;
 use unisono_tcp::Tcp;
 use unisono_verbs::{Rc, Ud};
 
 pub(crate) use joined::Transports;
+pub use probe::{Gid, PortReport, Survey, probe, survey};
 
 const NAMES: [&str; 4] = [unisono_shm::NAME, Rc::NAME, Ud::NAME, Tcp::NAME];
 
@@ -42,10 +44,4 @@ pub(crate) fn connect(bootstrap: &mut dyn Bootstrap, settings: &Settings) -> Res
         allowed => Some(network::connect(bootstrap, settings, &shm, allowed)?),
     };
     Ok(Transports { network, shm })
-}
-
-/// Tries each mechanism of each transport on this machine. Returns the findings by transport.
-pub fn probe(settings: &Settings) -> Result<Vec<(&'static str, Vec<Finding>)>> {
-    check_transports(settings)?;
-    Ok(vec![(unisono_shm::NAME, unisono_shm::probe(settings)), (Tcp::NAME, unisono_tcp::probe(settings))])
 }
