@@ -1,11 +1,14 @@
 //! The `unisono` command.
 
+mod exchange;
 mod explain;
+mod machine;
 mod output;
 mod perf;
 mod probe;
 mod run;
 mod sizes;
+mod traffic;
 
 use std::process::ExitCode;
 
@@ -23,7 +26,7 @@ enum Command {
     Run(run::Arguments),
     /// Measure a collective over a range of sizes, and check its results
     Perf(perf::Arguments),
-    /// Show what this machine offers, and why not the rest
+    /// Show what this machine offers, and why not the rest; under a launcher, compare and test the nodes
     Probe(probe::Arguments),
     /// Show which route a collective takes, and why
     Explain(explain::Arguments),
@@ -33,7 +36,7 @@ fn main() -> ExitCode {
     let outcome = match Command::try_parse() {
         Ok(Command::Run(arguments)) => run::main(&arguments),
         Ok(Command::Perf(arguments)) => perf::main(&arguments),
-        Ok(Command::Probe(arguments)) => probe::main(&arguments).map(|()| ExitCode::SUCCESS),
+        Ok(Command::Probe(arguments)) => probe::main(&arguments),
         Ok(Command::Explain(arguments)) => explain::main(&arguments).map(|()| ExitCode::SUCCESS),
         Err(error) => return report_usage(&error),
     };

@@ -36,6 +36,15 @@ pub fn table(rows: impl IntoIterator<Item = impl Into<Row>>) -> Table {
     table
 }
 
+/// Escapes whatever would steer a terminal or start a line, for text that another node may have sent.
+pub fn plain(text: &str) -> String {
+    let show = |character: char| match character {
+        '"' | '\'' | '\\' => character.to_string(),
+        _ => character.escape_debug().to_string(),
+    };
+    text.chars().map(show).collect()
+}
+
 /// `1 rank`, `2 ranks`.
 pub fn counted(count: u32, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

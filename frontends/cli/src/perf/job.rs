@@ -11,8 +11,8 @@ use super::placement::Placement;
 use super::plan::Plan;
 use super::report::{Report, Row};
 use super::timing::{Latency, Timer};
-use super::traffic::Interval;
 use super::workload::Workload;
+use crate::traffic::Interval;
 
 pub fn run(context: &Context, arguments: &Arguments, plan: &Plan, placement: &Placement) -> Result<()> {
     let world = context.world();

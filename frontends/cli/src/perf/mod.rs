@@ -7,7 +7,6 @@ mod placement;
 mod plan;
 mod report;
 mod timing;
-mod traffic;
 mod values;
 mod workload;
 
@@ -19,14 +18,14 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, ensure};
 use clap::builder::{StringValueParser, TypedValueParser};
 use unisono::launch::{self, Launcher};
-use unisono::{Bootstrap, Context, Kind, Op, text};
+use unisono::{Context, Kind, Op, text};
 
-use crate::output;
+use crate::exchange::report_once;
 use crate::run::{self, Bind};
 use crate::sizes::Sweep;
 use buffers::Memory;
 use placement::Placement;
-use plan::Plan;
+use plan::{Plan, Shape};
 use report::Format;
 
 const DEFAULT_RANKS: u32 = 2;
@@ -82,7 +81,7 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
 fn start_job(arguments: &Arguments) -> Result<ExitCode> {
     let ranks = arguments.ranks.unwrap_or(DEFAULT_RANKS);
     // A mistake is reported once, before any rank starts.
-    Plan::new(arguments, ranks, ranks)?;
+    Plan::new(arguments, Shape::of_local_ranks(ranks)?)?;
     let program = env::current_exe().context("cannot find this program, to start it as the ranks")?;
     let command_line: Vec<OsString> = [program.into()].into_iter().chain(env::args_os().skip(1)).collect();
     run::launch(ranks, Bind::Auto, &command_line)
@@ -91,28 +90,19 @@ fn start_job(arguments: &Arguments) -> Result<ExitCode> {
 fn join_job(arguments: &Arguments, launcher: Launcher) -> Result<ExitCode> {
     let mut job = launch::join()?;
     let placement = Placement::exchange(launcher, job.as_mut())?;
-    let Some(plan) = report_once(job.as_mut(), plan_for(arguments, &placement))? else {
+    if report_once(job.as_mut(), check_start(arguments, placement.ranks))?.is_none() {
         return Ok(ExitCode::FAILURE);
-    };
+    }
+    // Only a context knows which ranks are a node, and the routes depend on that.
     let context = Context::builder().bootstrap(job.as_mut()).build()?;
+    let plan = Plan::new(arguments, Shape::of(&context, &placement));
+    let Some(plan) = report_once(job.as_mut(), plan)? else { return Ok(ExitCode::FAILURE) };
     job::run(&context, arguments, &plan, &placement)?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn plan_for(arguments: &Arguments, &Placement { ranks, ranks_here, .. }: &Placement) -> Result<Plan> {
+fn check_start(arguments: &Arguments, ranks: u32) -> Result<()> {
     let asked = arguments.ranks.unwrap_or(ranks);
     ensure!(asked == ranks, "-n asks for {asked} ranks, but this job has {ranks}");
-    Plan::new(arguments, ranks, ranks_here)
-}
-
-/// Gives no plan if any rank has none. Only the first of those says why.
-fn report_once(job: &mut dyn Bootstrap, plan: Result<Plan>) -> Result<Option<Plan>> {
-    let failures = job.allgather(&[plan.is_err().into()])?;
-    let Some(first) = failures.iter().position(|&has_failed| has_failed != 0) else { return plan.map(Some) };
-    if let Some(error) = plan.err().filter(|_| first == job.rank().index()) {
-        output::note(format_args!("{error:#}"));
-    }
-    // The launcher may kill that rank as soon as another exits.
-    job.allgather(&[0])?;
-    Ok(None)
+    Ok(unisono::settings_from_environment().map(drop)?)
 }

@@ -14,8 +14,8 @@ use super::placement::Placement;
 use super::plan::{Plan, Skipped};
 use super::timing::Latency;
 use super::workload::Workload;
+use crate::machine::{Machine, value_given};
 use crate::output::{self, FORMAT_VERSION, counted, print};
-use crate::probe::{Machine, value_given};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Format {
@@ -31,6 +31,8 @@ struct Run {
     started_unix: u64,
     ranks: u32,
     hosts: u32,
+    nodes: u32,
+    network: Option<&'static str>,
     launcher: String,
     memory: Memory,
     forced_route: Option<String>,
@@ -123,6 +125,8 @@ impl<'a> Report<'a> {
             started_unix: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
             ranks: placement.ranks,
             hosts: placement.hosts,
+            nodes: plan.shape.nodes,
+            network: plan.shape.network.map(|(_, name)| name),
             launcher: placement.launcher.to_string(),
             memory: arguments.memory,
             forced_route: arguments.route.clone(),
@@ -210,10 +214,12 @@ impl<'a> Report<'a> {
         let Document { run, machine: Machine { version, cpu, cores, .. }, .. } = &self.document;
         let (ranks, cores) = (counted(run.ranks, "rank"), counted(*cores, "core"));
         let hosts = if run.hosts > 1 { format!(" in {} hosts", run.hosts) } else { String::new() };
+        let nodes = run.network.map(|network| format!(", {} nodes over {network}", run.nodes));
+        let nodes = nodes.unwrap_or_default();
         let memory = if run.memory == Memory::Shared { "shared" } else { "host" };
         let build = if run.debug_build { " (debug build, which is slow)" } else { "" };
         let title =
-            format!("Unisono {version}{build}: {ranks} on {cores} of {cpu}{hosts}, {memory} memory\n");
+            format!("Unisono {version}{build}: {ranks} on {cores} of {cpu}{hosts}{nodes}, {memory} memory\n");
         print((title + &run.settings).trim_end())
     }
 }

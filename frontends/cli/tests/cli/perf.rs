@@ -3,7 +3,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 use unisono::{Kind, Op, Scalar};
 
-use crate::support::{BINARY, Finish, perf, squeezed, unisono};
+use crate::support::{BINARY, Finish, on_nodes, perf, squeezed, unisono};
 
 fn kind_of(row: &Value) -> Kind {
     row["collective"].as_str().unwrap().parse().unwrap()
@@ -117,6 +117,37 @@ fn each_rank_prints_its_statistics() {
 fn it_joins_the_job_of_unisono_run() {
     let document = unisono("run -n 3 --").args([BINARY, "perf", "--sizes=8", "--time=0"]).json();
     assert_eq!(document["ranks"], 3);
+}
+
+const TWO_NODES: [&str; 4] = ["UNISONO_NODE=a", "UNISONO_NODE=a", "UNISONO_NODE=b", "UNISONO_NODE=b"];
+
+#[test]
+fn a_route_across_nodes_serves_a_job_that_has_some() {
+    let document = on_nodes(&TWO_NODES, "perf --time 0 --sizes 8,64k --route leaders").json();
+    assert!(document["nodes"] == 2 && document["network"] == "tcp" && document["hosts"] == 1, "{document}");
+    for row in document["results"].as_array().unwrap() {
+        assert!(row["route"].as_str().unwrap().starts_with("leaders"), "{row}");
+        assert!(row["mechanism"] == "tcp:stream" && row["checked"] == true, "{row}");
+    }
+
+    let alone = unisono("run -n 4 --bind none --").args([BINARY, "perf", "--sizes=8", "--time=0"]).json();
+    assert!(alone["nodes"] == 1 && alone["network"].is_null(), "{alone}");
+    assert_eq!(document["cores"], alone["cores"], "nodes of one host share its cores");
+    perf("-n 4 --route leaders").fail_with("leaders cannot serve");
+}
+
+#[test]
+fn the_table_names_the_network_and_its_mechanism() {
+    let lines = squeezed(&perf("--sizes 8,1M").env("UNISONO_TRANSPORTS", "tcp").succeed().stdout);
+    assert!(lines[0].contains(", 2 nodes over tcp, "), "{lines:#?}");
+    assert!(lines.iter().rev().take(2).all(|row| row.ends_with(" tcp:stream yes")), "{lines:#?}");
+}
+
+#[test]
+fn each_rank_counts_its_registrations() {
+    let stats = |options| perf(options).env("UNISONO_STATS", "1").succeed().stderr;
+    assert!(stats("bcast --sizes 4M --memory shared").contains("rank=1 cache registrations="));
+    assert!(!stats("bcast --sizes 8").contains(" cache "));
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::env;
 use std::process::{Command, Stdio};
 
 use serde_json::Value;
+use unisono::settings::JOB_VARIABLE;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_unisono");
 
@@ -21,6 +22,15 @@ pub fn isolated(program: &str) -> Command {
     for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"UNISONO_")) {
         command.env_remove(name);
     }
+    command
+}
+
+/// The binary as ranks on loopback, each after a line of shell such as `UNISONO_NODE=a`.
+pub fn on_nodes(preludes: &[&str], words: &str) -> Command {
+    let cases: String = (0..).zip(preludes).map(|(rank, line)| format!("{rank},*) {line};; ")).collect();
+    let script = format!(r#"set -a; case ${JOB_VARIABLE} in {cases} esac; exec "$0" {words} "$@""#);
+    let mut command = unisono(&format!("run -n {} --bind none -- sh -c", preludes.len()));
+    command.args([&script, BINARY]).env("UNISONO_TRANSPORTS", "shm,tcp");
     command
 }
 
