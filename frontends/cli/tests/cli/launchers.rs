@@ -155,3 +155,12 @@ fn a_stale_pmi_descriptor_is_reported() {
     let stale = [("PMI_FD", "1"), ("PMI_RANK", "0"), ("PMI_SIZE", "2")];
     crate::support::perf("").envs(stale).fail_with("PMI_FD=1 does not lead to a launcher");
 }
+
+#[test]
+#[ignore = "needs Open MPI and MPICH"]
+fn probe_measures_links_under_mpirun_and_mpiexec() {
+    for mut command in [mpirun("-n 3"), mpiexec("-n 3")] {
+        let job = &command.env("UNISONO_TRANSPORTS", "tcp").args([BINARY, "probe"]).json()["job"];
+        assert!(job["nodes"] == 3 && job["links"][2]["latency_mechanism"] == "tcp:stream", "{job}");
+    }
+}
