@@ -310,6 +310,7 @@ impl Circuits for Rc {
     fn open(&mut self, peer: ContextRank) -> Result<Vec<u8>> {
         let half = self.links[peer.index()].insert(Box::new(Link::new(&self.rails, peer)?)).half();
         self.linked.push(peer);
+        self.count(Counter::Connections, 0);
         Ok(half)
     }
 
@@ -319,7 +320,6 @@ impl Circuits for Rc {
 
     fn confirm(&mut self, peer: ContextRank) {
         self.links[peer.index()].iter_mut().for_each(|link| link.prove_lanes());
-        self.count(Counter::Connections, 0);
     }
 
     fn has_atomics(&self) -> bool {
