@@ -6,6 +6,7 @@
 mod checks;
 mod command;
 pub mod crowd;
+pub mod endings;
 pub mod exchanges;
 pub mod faults;
 mod job;

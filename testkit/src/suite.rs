@@ -13,9 +13,9 @@ use unisono::raw::Task;
 use unisono::{Collective, Context, Kind, Result, Team};
 use unisono_algorithms::Algorithm;
 
-use crate::calls;
 use crate::job::placement;
 use crate::model::{Arithmetic, Case, Memory, Participant, arithmetics, cases, draw, routes_on};
+use crate::{calls, rank, team_of};
 
 /// How often a call that can be restarted is.
 const STARTS: u64 = 3;
@@ -88,6 +88,38 @@ impl<'a> Suite<'a> {
         let starts = self.run(&case, mode).unwrap();
         assert_eq!(calls(self.context, kind, route.as_deref()), before + starts);
         self.world.force_route(None).unwrap();
+    }
+
+    /// Posts random calls on overlapping teams of a job of four, in the order of `place`, and only then waits.
+    pub fn post_all_at_once(
+        &mut self,
+        count: u32,
+        bytes: impl Strategy<Value = usize>,
+        place: impl Fn(u32) -> u64,
+        is_tagged: bool,
+    ) {
+        let memberships: [&[u32]; 4] = [&[0, 1, 2, 3], &[3, 2, 1, 0], &[0, 2, 3], &[1, 2]];
+        let teams = memberships.map(|ranks| ranks.contains(&rank()).then(|| team_of(self.context, ranks)));
+        teams[1].as_ref().unwrap().force_route(Some("direct")).unwrap();
+        let mut calls: Vec<(u32, &Team, Participant)> = Vec::new();
+        for number in 0..count {
+            let (which, kind) = draw(&mut self.runner, (0..teams.len(), select(Kind::ALL)));
+            let case =
+                draw(&mut self.runner, cases(kind, memberships[which].len(), arithmetics(kind), &bytes));
+            if let Some(team) = &teams[which] {
+                calls.push((number, team, Participant::new(&case, team.rank() as usize, &self.allocate)));
+            }
+        }
+        calls.sort_by_key(|&(number, ..)| place(number));
+        let outcome = self.context.scope(|scope| {
+            calls.iter().try_for_each(|(number, team, mine)| {
+                // SAFETY: the participant owns the buffers, and is not used again until the scope has ended.
+                let collective = unsafe { Collective::from_call(mine.call()) };
+                scope.post(team, if is_tagged { collective.tag(*number) } else { collective }).map(drop)
+            })
+        });
+        outcome.unwrap();
+        calls.iter().for_each(|(.., mine)| mine.check());
     }
 
     /// Returns how often the call was started.

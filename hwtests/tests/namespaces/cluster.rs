@@ -105,6 +105,10 @@ impl Cluster {
         self.switch.run(&format!("ip link set port{node} nomaster"));
     }
 
+    pub fn remove_interface(&self, node: usize) {
+        self.switch.run(&format!("ip link del port{node}"));
+    }
+
     /// As the switch has counted them.
     pub fn bytes_sent_by(&self, node: usize) -> u64 {
         let row = self.switch.run(&format!("grep port{node}: /proc/net/dev | cut -d : -f 2"));

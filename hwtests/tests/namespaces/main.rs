@@ -68,13 +68,25 @@ fn the_interface_may_be_chosen_by_name_or_subnet() {
     }
 }
 
+fn assert_all_are_told_the_remedy(job: Job) {
+    job.run_bare(|| {
+        let error = Context::new().and_then(|context| context.world().barrier()).unwrap_err();
+        assert!(error.to_string().contains("UNISONO_INTERFACE"), "{error}");
+    });
+}
+
 #[test]
 #[ignore = "needs network namespaces"]
 fn an_unreachable_peer_is_an_error_with_the_remedy() {
     let cluster = Cluster::new(2);
     cluster.unplug(1);
-    cluster.job(&[0, 1]).run_bare(|| {
-        let error = Context::new().and_then(|context| context.world().barrier()).unwrap_err();
-        assert!(error.to_string().contains("UNISONO_INTERFACE"), "{error}");
-    });
+    assert_all_are_told_the_remedy(cluster.job(&[0, 1]));
+}
+
+#[test]
+#[ignore = "needs network namespaces"]
+fn a_node_without_an_interface_is_an_error_with_the_remedy() {
+    let cluster = Cluster::new(2);
+    cluster.remove_interface(1);
+    assert_all_are_told_the_remedy(cluster.job(&[0, 1, 0, 1]));
 }

@@ -1,7 +1,9 @@
 //! The conformance suite on each way of using verbs.
 
+use testkit::model::hash;
 use testkit::network::{Load, UNEVEN_NODES};
-use testkit::{Job, Traffic, assert_sums, is_in_vm, skip};
+use testkit::{Job, Suite, Traffic, assert_sums, is_in_vm, messages, rank, skip, team_of};
+use unisono::Op;
 
 use crate::fabric::{active_ports, job, job_on_rails};
 use crate::sabotage;
@@ -53,20 +55,31 @@ fn every_route_conforms_while_peers_take_turns_on_rc() {
 fn a_hot_peer_takes_the_connection_of_a_cold_one() {
     job(&[0, 1, 2], "rc,ud").env("UNISONO_RC_PEERS", "1").run(|context| {
         for partner in [1, 2] {
-            if [0, partner].contains(&testkit::rank()) {
-                let (pair, before) =
-                    (testkit::team_of(context, &[0, partner]), testkit::messages(context, "eager"));
+            if [0, partner].contains(&rank()) {
+                let (pair, before) = (team_of(context, &[0, partner]), messages(context, "eager"));
                 let mut on_rc = [0_u32];
                 // The job's deadline ends this if they never move.
                 while on_rc != [2] {
                     assert_sums(&pair, 2);
-                    let mine = u32::from(testkit::messages(context, "eager") > before);
-                    pair.allreduce(&[mine], &mut on_rc, unisono::Op::Sum).unwrap();
+                    let mine = u32::from(messages(context, "eager") > before);
+                    pair.allreduce(&[mine], &mut on_rc, Op::Sum).unwrap();
                 }
             }
             context.world().barrier().unwrap();
         }
         Traffic::of(context).assert_only("rc,ud").assert_used(&["rc/disconnections"]);
+    });
+}
+
+#[test]
+#[ignore = "needs an RDMA port"]
+fn tagged_calls_in_any_order_survive_changes_between_ud_and_rc() {
+    let job = job(&[0, 1, 2, 3], "rc,ud").env("UNISONO_RC_PEERS", "2").env("UNISONO_RENDEZVOUS_MIN", "4k");
+    job.run(|context| {
+        let (mut suite, shuffled) =
+            (Suite::new(context), |number: u32| hash(&[rank().into(), number.into()]));
+        (0..2).for_each(|_| suite.post_all_at_once(60, 1..8000_usize, shuffled, true));
+        Traffic::of(context).assert_only("rc,ud");
     });
 }
 

@@ -5,6 +5,9 @@ use std::path::{Path, PathBuf};
 
 use testkit::{Job, is_in_vm};
 
+/// Bytes that go by RDMA read under the default settings, even when they are cut in three.
+pub const LONG: usize = 512 << 10;
+
 pub struct Port {
     /// As `UNISONO_DEVICES` takes it.
     pub name: String,

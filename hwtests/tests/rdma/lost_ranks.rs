@@ -1,12 +1,10 @@
-//! Ranks that die or stop, where no socket closes to say so.
+//! Ranks that die or stop, while their data travels on verbs.
 
 use testkit::network::{a_stopped_rank_is_no_error, survivors_name_a_killed_rank};
 
-use crate::fabric::job;
+use crate::fabric::{LONG, job};
 
 const NODES: [u32; 3] = [0, 1, 2];
-/// Long enough for RDMA reads.
-const LONG: usize = 512 << 10;
 
 #[test]
 #[ignore = "needs an RDMA port"]

@@ -2,6 +2,7 @@
 //! since some break the network or count its packets.
 
 mod conformance;
+mod endings;
 mod exchanges;
 mod fabric;
 mod fallback;

@@ -5,37 +5,18 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 use std::{mem, ptr};
 
-use unisono::{Collective, Context, Custom, Error, ErrorKind, Op, Team, TeamRank};
+use unisono::{Collective, Context, Custom, ErrorKind, Op, Team, TeamRank};
 
+use crate::harness::endings::{self, abandon};
 use crate::harness::{Job, Mechanism, assert_fails, assert_works, duplicate, messages, rank, signals, xpmem};
 
 const LONG: usize = 8 << 20;
 
-/// Posts a call, and then leaves its scope with an error.
-fn abandon(context: &Context, team: &Team, call: Collective<'_>) {
-    let outcome = context.scope(|scope| scope.post(team, call).and(Err::<(), _>(Error::invalid("enough"))));
-    assert_fails(outcome, ErrorKind::InvalidArgument, &["enough"]);
-}
-
-/// Rank 0 gives up receiving a broadcast, which rank 1 sends only afterwards.
 fn assert_never_written(give_up: fn(&Context, &Team, &mut [u8])) {
     for mechanism in Mechanism::available() {
         mechanism.job(2).run(|context| {
             for len in [8, 5000, LONG] {
-                let (world, team) = (context.world(), duplicate(&context.world()));
-                let mut memory = mechanism.allocate(context, len);
-                let buffer = (*memory).as_mut();
-                buffer.fill(rank() as u8);
-                if rank() == 0 {
-                    give_up(context, &team, buffer);
-                }
-                world.barrier().unwrap();
-                // A root that need not wait hears of it only in the next call.
-                let outcome = team.broadcast(&mut *buffer, 1).and_then(|()| team.barrier());
-                let error = assert_fails(outcome, ErrorKind::Aborted, &["rank 0 (", "gave up"]);
-                assert_eq!(error.rank(), Some(TeamRank(0)));
-                assert_works(&world);
-                assert!(*buffer == vec![rank() as u8; len]);
+                endings::assert_never_written(context, mechanism.allocate(context, len), give_up);
             }
         });
     }

@@ -1,41 +1,16 @@
 //! Many calls at once, and ranks that are out of step.
 
 use proptest::prelude::*;
-use proptest::sample::select;
-use proptest::test_runner::TestRunner;
-use unisono::{Collective, Context, Kind, Op, Team};
+use unisono::{Collective, Context, Kind, Op};
 
 use crate::harness::{Job, Mechanism, allocator, assert_sums, duplicate, rank, signals, team_of};
-use crate::model::{Participant, arithmetics, cases, draw, hash};
+use crate::model::hash;
 
 const OUTSTANDING: u32 = 300;
 
-/// Posts random calls on overlapping teams and routes, in the order of `place`, and only then waits.
 fn post_all_at_once(context: &Context, mechanism: Mechanism, place: impl Fn(u32) -> u64, is_tagged: bool) {
-    let memberships: [&[u32]; 4] = [&[0, 1, 2, 3], &[3, 2, 1, 0], &[0, 2, 3], &[1, 2]];
-    let teams = memberships.map(|ranks| ranks.contains(&rank()).then(|| team_of(context, ranks)));
-    teams[1].as_ref().unwrap().force_route(Some("direct")).unwrap();
-    let mut runner = TestRunner::deterministic();
-    let mut calls: Vec<(u32, &Team, Participant)> = Vec::new();
-    for number in 0..OUTSTANDING {
-        let (which, kind) = draw(&mut runner, (0..teams.len(), select(Kind::ALL)));
-        let bytes = prop_oneof![20 => 1..100_usize, 10 => 1..200_000_usize, 1 => 2_200_000..2_400_000_usize];
-        let case = draw(&mut runner, cases(kind, memberships[which].len(), arithmetics(kind), bytes));
-        if let Some(team) = &teams[which] {
-            let allocate = |len| mechanism.allocate(context, len);
-            calls.push((number, team, Participant::new(&case, team.rank() as usize, &allocate)));
-        }
-    }
-    calls.sort_by_key(|&(number, ..)| place(number));
-    let outcome = context.scope(|scope| {
-        calls.iter().try_for_each(|(number, team, mine)| {
-            // SAFETY: the participant owns the buffers, and is not used again until the scope has ended.
-            let collective = unsafe { Collective::from_call(mine.call()) };
-            scope.post(team, if is_tagged { collective.tag(*number) } else { collective }).map(drop)
-        })
-    });
-    outcome.unwrap();
-    calls.iter().for_each(|(.., mine)| mine.check());
+    let bytes = prop_oneof![20 => 1..100_usize, 10 => 1..200_000_usize, 1 => 2_200_000..2_400_000_usize];
+    mechanism.suite(context).post_all_at_once(OUTSTANDING, bytes, place, is_tagged);
 }
 
 #[test]

@@ -1,8 +1,8 @@
-//! Every collective on every route and mechanism of one node, against the serial oracle.
+//! Every collective on every route and mechanism, against the serial oracle.
 
 use proptest::prelude::*;
 use proptest::sample::select;
-use unisono::{Context, Kind};
+use unisono::Kind;
 
 use crate::harness::{Job, Mechanism, Suite, Traffic, around, rank};
 use crate::model::{Arithmetic, arithmetics, routes};
@@ -26,14 +26,10 @@ fn edges() -> BoxedStrategy<usize> {
     .boxed()
 }
 
-fn suite(context: &Context, mechanism: Mechanism) -> Suite<'_> {
-    Suite::new(context).allocating(move |len| mechanism.allocate(context, len))
-}
-
 fn conforms_on(mechanism: Mechanism, repeats: usize) {
     for ranks in (1..=9).filter(|_| mechanism.is_available()) {
         mechanism.job(ranks).run(|context| {
-            let mut suite = suite(context, mechanism);
+            let mut suite = mechanism.suite(context);
             suite.on_every_route(repeats, |_| edges());
             if ranks > 1 {
                 Traffic::of(context).assert_used(&["slots", mechanism.name()]);
@@ -82,17 +78,17 @@ fn ranks_may_each_use_another_mechanism() {
         .zip(choices)
         .fold(Xpmem.job(5), |job, (rank, (_, setting))| job.env_of(rank, "UNISONO_SINGLE_COPY", setting));
     job.run(|context| {
-        let mut suite = suite(context, choices[rank() as usize].0);
+        let mut suite = choices[rank() as usize].0.suite(context);
         suite.on_every_route(3, |_| edges());
-        Traffic::of(context).assert_used(&Mechanism::ALL.map(Mechanism::name));
+        Traffic::of(context).assert_used(&Mechanism::OF_ONE_NODE.map(Mechanism::name));
     });
 }
 
 #[test]
 fn every_route_conforms_on_messages_that_need_credit() {
-    for (mechanism, ranks) in Mechanism::available().zip([3, 2, 2, 2]) {
+    for (mechanism, ranks) in Mechanism::available().zip([3, 2, 2, 2, 2]) {
         mechanism.job(ranks).run(|context| {
-            let mut suite = suite(context, mechanism);
+            let mut suite = mechanism.suite(context);
             suite.on_every_route(1, |kind| {
                 // Some routes cut these into a piece for each rank.
                 let is_cut = matches!(kind, Kind::Allreduce | Kind::Reduce | Kind::Broadcast);
@@ -131,7 +127,7 @@ fn every_operation_conforms_on_every_scalar() {
 fn a_users_element_may_be_larger_than_a_fragment() {
     for mechanism in Mechanism::available() {
         mechanism.job(4).run(|context| {
-            let mut suite = suite(context, mechanism);
+            let mut suite = mechanism.suite(context);
             let huge = Arithmetic::user(&[fragment_bytes() + 1, POOL_BLOCK_BYTES + 8, 2 * POOL_BLOCK_BYTES]);
             for (kind, route) in routes().filter(|(kind, _)| kind.reduces()) {
                 suite.try_one(kind, route, select(huge.clone()), 1..6 * POOL_BLOCK_BYTES);

@@ -1,13 +1,11 @@
 //! Ranks that the system keeps apart.
 
-use std::fs::File;
-use std::os::fd::AsRawFd;
 use std::process::Command;
 use std::{io, thread};
 
 use unisono::{Context, ErrorKind};
 
-use crate::harness::{Job, Mechanism, assert_fails, assert_sums, messages, rank, signals, skip, team_of};
+use crate::harness::{Mechanism, assert_fails, assert_sums, messages, rank, skip};
 
 const LONG: usize = 1 << 20;
 
@@ -28,12 +26,6 @@ fn forbid_cma() -> io::Result<()> {
         prctl(PR_SET_NO_NEW_PRIVS, on, unused, unused, unused);
         prctl(PR_SET_SECCOMP, c_ulong::from(SECCOMP_MODE_FILTER), &raw const program)
     })
-}
-
-/// Gives this thread a network namespace of its own.
-fn leave_the_network() -> io::Result<()> {
-    // SAFETY: it takes no pointer.
-    checked(unsafe { libc::unshare(libc::CLONE_NEWNET) })
 }
 
 fn checked(result: i32) -> io::Result<()> {
@@ -84,28 +76,5 @@ fn ranks_in_separate_pid_namespaces_use_the_ring_and_notice_a_departure() {
             unsafe { libc::_exit(0) };
         }
         assert_fails(context.world().barrier(), ErrorKind::PeerLost, &["rank 1 (", "has died"]);
-    });
-}
-
-#[test]
-fn teams_that_span_nodes_are_declined_alike_and_local_teams_work() {
-    if !is_allowed(leave_the_network) {
-        return;
-    }
-    Job::new(4).run_bare(|| {
-        if rank() == 1 {
-            leave_the_network().unwrap();
-            signals::publish("thread", std::fs::read_link("/proc/thread-self").unwrap().display());
-        } else if rank() == 3 {
-            let namespace = File::open(format!("/proc/{}/ns/net", signals::wait("thread"))).unwrap();
-            // SAFETY: the descriptor is open.
-            checked(unsafe { libc::setns(namespace.as_raw_fd(), libc::CLONE_NEWNET) }).unwrap();
-        }
-        let context = Context::new().unwrap();
-        assert_fails(context.world().barrier(), ErrorKind::Unsupported, &["spans nodes"]);
-        // Even a rank with a bad argument declines as the others do.
-        assert_fails(context.world().fanin(rank() * 2), ErrorKind::Unsupported, &["spans nodes"]);
-        assert_eq!(context.stats().declined.values().sum::<u64>(), 2);
-        assert_sums(&team_of(&context, &[rank() % 2, rank() % 2 + 2]), LONG);
     });
 }

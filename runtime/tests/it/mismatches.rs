@@ -2,18 +2,12 @@
 
 use unisono::{Context, Custom, ErrorKind, Op, Result, Team};
 
-use crate::harness::{Job, Mechanism, assert_fails, assert_works, duplicate, rank};
-
-/// The last rank is the odd one. Each call needs its data, so each must fail, and name both sides.
-fn assert_all_report(context: &Context, words: &[&str], call: impl Fn(&Team, bool) -> Result<()>) {
-    let (world, team) = (context.world(), duplicate(&context.world()));
-    assert_fails(call(&team, rank() == team.size() - 1), ErrorKind::Mismatch, words);
-    assert_fails(team.barrier(), ErrorKind::Mismatch, &[&["the team has failed"], words].concat());
-    assert_works(&world);
-}
+use crate::harness::endings::assert_all_report;
+use crate::harness::{Job, Mechanism, assert_fails, rank};
 
 fn on_small_and_large_calls(body: impl Fn(&Context, usize)) {
-    for (ranks, mechanism) in [(2, Mechanism::Ring), (5, Mechanism::Ring), (3, Mechanism::Mapped)] {
+    use Mechanism::*;
+    for (ranks, mechanism) in [(2, Ring), (5, Ring), (3, Mapped), (3, Tcp)] {
         mechanism
             .job(ranks)
             .run(|context| [2, 1000, 1 << 20].into_iter().for_each(|count| body(context, count)));

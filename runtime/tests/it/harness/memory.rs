@@ -2,7 +2,7 @@
 
 use unisono::Context;
 
-use super::{Job, lack_of, skip, xpmem};
+use super::{Job, Suite, lack_of, skip, xpmem};
 use crate::model::Memory;
 
 /// How blocks that are longer than a slot travel.
@@ -12,26 +12,28 @@ pub enum Mechanism {
     Cma,
     Mapped,
     Xpmem,
+    /// On loopback, with each rank taken for a node.
+    Tcp,
 }
 
 impl Mechanism {
-    pub const ALL: [Self; 4] = [Self::Ring, Self::Cma, Self::Mapped, Self::Xpmem];
+    pub const OF_ONE_NODE: [Self; 4] = [Self::Ring, Self::Cma, Self::Mapped, Self::Xpmem];
 
     /// Those that this machine has.
     pub fn available() -> impl Iterator<Item = Self> {
-        Self::ALL.into_iter().filter(|mechanism| mechanism.is_available())
+        Self::OF_ONE_NODE.into_iter().chain([Self::Tcp]).filter(|mechanism| mechanism.is_available())
     }
 
     /// Those of them by which a receiver reads the sender's own buffer.
     pub fn lending() -> impl Iterator<Item = Self> {
-        Self::available().filter(|&mechanism| mechanism != Self::Ring)
+        Self::available().filter(|mechanism| !matches!(mechanism, Self::Ring | Self::Tcp))
     }
 
     /// If it is not, this says that it is skipped.
     pub fn is_available(self) -> bool {
         let lack = match self {
             Self::Xpmem => xpmem::directory().err(),
-            Self::Ring | Self::Mapped => None,
+            Self::Ring | Self::Mapped | Self::Tcp => None,
             Self::Cma => lack_of(self.name()).map(|error| error.to_string()),
         };
         lack.map(|reason| skip(format_args!("on {}: {reason}", self.name()))).is_none()
@@ -39,7 +41,7 @@ impl Mechanism {
 
     /// Its name in the statistics.
     pub fn name(self) -> &'static str {
-        ["ring", "cma", "mapped", "xpmem"][self as usize]
+        ["ring", "cma", "mapped", "xpmem", "stream"][self as usize]
     }
 
     /// A job that lends all that it can by this mechanism, and by no other.
@@ -47,6 +49,7 @@ impl Mechanism {
         let job = Job::new(ranks).env("UNISONO_SINGLE_COPY_MIN", "32");
         match self {
             Self::Ring | Self::Mapped => job.env("UNISONO_SINGLE_COPY", "off"),
+            Self::Tcp => job.env("UNISONO_TRANSPORTS", "tcp"),
             Self::Cma => job.env("UNISONO_SINGLE_COPY", "cma"),
             Self::Xpmem => {
                 job.env("UNISONO_SINGLE_COPY", "xpmem").env("LD_LIBRARY_PATH", &xpmem::directory().unwrap())
@@ -54,10 +57,14 @@ impl Mechanism {
         }
     }
 
+    pub fn suite(self, context: &Context) -> Suite<'_> {
+        Suite::new(context).allocating(move |len| self.allocate(context, len))
+    }
+
     /// Memory that this mechanism can lend, with any contents.
     pub fn allocate(self, context: &Context, len: usize) -> Memory {
         match self {
-            Self::Ring | Self::Cma => Box::new(vec![0; len]),
+            Self::Ring | Self::Cma | Self::Tcp => Box::new(vec![0; len]),
             Self::Mapped => Box::new(context.allocate::<u8>(len).unwrap()),
             Self::Xpmem => Box::new(xpmem::Buffer::new(len)),
         }
