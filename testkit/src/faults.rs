@@ -56,6 +56,18 @@ pub fn kill_amid_calls(context: &Context, buffers: [Memory; 2], before_death: fn
     delay
 }
 
+/// Ends this rank by SIGKILL.
+pub fn die() {
+    signals::publish("corpse", process::id());
+    send_signal(process::id(), libc::SIGKILL);
+}
+
+/// Returns when the process of a rank that has called [`die`] is gone.
+pub fn wait_until_dead() {
+    let folder = format!("/proc/{}", signals::wait("corpse"));
+    signals::until(|| (!fs::exists(&folder).unwrap_or(false)).then_some(()));
+}
+
 /// Returns when another rank has resumed this one.
 pub fn stop() {
     signals::publish("sleeper", process::id());

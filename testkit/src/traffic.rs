@@ -20,7 +20,8 @@ impl<M: Threading> Traffic<M> {
     }
 
     pub fn among(context: &Context<M>, world: Team<M>) -> Self {
-        Self { world, rows: context.stats().traffic }
+        let rows = context.stats().traffic.into_iter().filter(|row| row.messages + row.bytes > 0).collect();
+        Self { world, rows }
     }
 
     /// The sum over all ranks.

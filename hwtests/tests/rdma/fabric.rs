@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use testkit::{Job, is_in_vm};
 
-/// Bytes that go by RDMA read under the default settings, even when they are cut in three.
+/// Bytes of many frames. Under the default settings, a broadcast of them goes by RDMA read.
 pub const LONG: usize = 512 << 10;
 
 pub struct Port {

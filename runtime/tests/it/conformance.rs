@@ -86,7 +86,7 @@ fn ranks_may_each_use_another_mechanism() {
 
 #[test]
 fn every_route_conforms_on_messages_that_need_credit() {
-    for (mechanism, ranks) in Mechanism::available().zip([3, 2, 2, 2, 2]) {
+    for (mechanism, ranks) in Mechanism::available().zip([3, 2, 2, 2]) {
         mechanism.job(ranks).run(|context| {
             let mut suite = mechanism.suite(context);
             suite.on_every_route(1, |kind| {
