@@ -31,8 +31,17 @@ pub fn rdma(shell: &Shell) -> Result<()> {
         debian::ensure(shell, &packages.split(' ').collect::<Vec<_>>())?;
         // This builds the library and the C program, which would take minutes in the guest.
         cmd!(shell, "{drop_in} --ignored every_collective_runs_over_tcp").run()?;
-        // A backtrace takes the guest ten seconds.
-        runner = vec!["RUST_BACKTRACE=0", VM, "--devices", "3", "--timeout", "1200", "--"];
+        // In the guest a backtrace takes ten seconds, and a round of remapping some milliseconds.
+        runner = vec![
+            "RUST_BACKTRACE=0",
+            "STALE_PAGES_ROUNDS=1000",
+            VM,
+            "--devices",
+            "3",
+            "--timeout",
+            "1200",
+            "--",
+        ];
     }
     Ok(cmd!(shell, "env {runner...} sh -c {RUN_ALL} sh {OVER_VERBS} {drop_in} {binaries...}")
         .quiet()

@@ -66,7 +66,7 @@ fn rust(shell: &Shell) -> Result<()> {
 
 fn mpi(shell: &Shell) -> Result<()> {
     let prefix = conda::MPI.ensure(shell)?;
-    Ok(cmd!(shell, "cargo test -p unisono-ucc -- --ignored --skip {OVER_VERBS}")
+    Ok(cmd!(shell, "cargo test --workspace --test ucc -- --ignored --skip {OVER_VERBS}")
         .env("MPI_PREFIX", prefix)
         .run()?)
 }

@@ -27,7 +27,8 @@ pub static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
     }
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
     let (profile, folder) = if cfg!(debug_assertions) { ("dev", "debug") } else { ("release", "release") };
-    let build = ["build", "--package", env!("CARGO_PKG_NAME"), "--profile", profile, "--target-dir"];
+    // This selection has the features of `cargo test --workspace`, so no dependency is built twice.
+    let build = ["build", "--workspace", "--lib", "--test", "ucc", "--profile", profile, "--target-dir"];
     output_of(Command::new(env!("CARGO")).args(build).arg(target));
     fs::copy(target.join(folder).join("libucc.so"), &library).unwrap();
     library
