@@ -3,11 +3,12 @@
 //! All those between two ranks share one channel, so that looking for them costs the same however many
 //! handlers there are. The envelope's signature is the handler's address.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::thread::ThreadId;
 use std::time::Duration;
 
+use rustc_hash::FxHashMap;
 use unisono_core::{Channel, Compute, ContextRank, Envelope, Key, Part, Signature, Transport};
 
 use super::{Engine, INSPECTION};
@@ -31,14 +32,14 @@ struct Outbox {
 #[derive(Default)]
 pub struct Messages {
     /// By address. Messages for one that has been removed are dropped, and for an unknown one wait.
-    handlers: HashMap<Channel, Option<Handler>>,
+    handlers: FxHashMap<Channel, Option<Handler>>,
     listening: usize,
-    outboxes: HashMap<ContextRank, Outbox>,
+    outboxes: FxHashMap<ContextRank, Outbox>,
     queued: usize,
     /// When their receivers were last asked after.
     inspected: Duration,
     /// The number of the next from each peer.
-    expected: HashMap<ContextRank, u32>,
+    expected: FxHashMap<ContextRank, u32>,
     /// Those to this rank itself.
     own: VecDeque<(Channel, Vec<u8>)>,
     /// Who has yet to be looked at in this round.

@@ -4,6 +4,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
 use std::fmt;
 
+use rustc_hash::FxHashMap;
 use unisono_core::{Channel, ContextRank, Error, Key, Part, RankMap, TeamRank};
 
 use super::routes::Routes;
@@ -32,7 +33,7 @@ pub struct TeamState {
     /// If this is a pair that carries tagged messages, the members of its team, whose numbers errors use.
     pub whole: Option<RankMap>,
     sequence: Cell<u32>,
-    tagged: RefCell<HashMap<u32, u32>>,
+    tagged: RefCell<FxHashMap<u32, u32>>,
     /// How often each child has been made, by the digest of its id and members.
     generations: RefCell<HashMap<Channel, u64>>,
 }
