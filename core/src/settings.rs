@@ -150,7 +150,7 @@ table! {
     "UNISONO_RC_PEERS" => rc_peers, "32", |value| text::integer(value, 0..=1024),
         "The most peers to which a rank keeps RC connections, if UD may serve the rest.";
     "UNISONO_RENDEZVOUS_MIN" => rendezvous_min, "128k", text::bytes,
-        "The smallest block that a peer reads from the sender's buffer by RDMA.";
+        "The smallest block that a peer reads from the sender's buffer by RDMA. Up to 32 KiB, it may be sent instead.";
     "UNISONO_REGISTRATION_CACHE" => caching, "shared", caching,
         "Whether registrations are kept for all contexts of the process (`shared`), for each (`separate`), \
          or not at all (`off`).";

@@ -31,6 +31,11 @@ pub trait Sink {
     /// where it lies until [`Wire::give_back`].
     fn deliver(&mut self, from: ContextRank, head: &Head, payload: &[u8], lease: Option<Lease>) -> bool;
 
+    /// Whether a long frame is expected from the peer that had better come in parts, straight to its place.
+    fn has_place(&self, _from: ContextRank) -> bool {
+        false
+    }
+
     /// Where the `len` bytes of a frame that comes in parts belong. The place may change between polls,
     /// so the wire asks again for each part, and writes only that part. One frame of a peer's is open at a time.
     fn place(&mut self, from: ContextRank, head: &Head, len: usize) -> *mut u8;

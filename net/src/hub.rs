@@ -260,7 +260,11 @@ impl Hub {
     #[inline(always)]
     pub fn free(&mut self, payload: Payload) {
         if let Some(lease) = self.sorter.pool.recycle(payload) {
-            self.circuits().give_back(lease);
+            // Where there are circuits, the base wire makes no leases.
+            match &mut self.wires.circuits {
+                Some(circuits) => circuits.give_back(lease),
+                None => self.wires.base.give_back(lease),
+            }
         }
     }
 

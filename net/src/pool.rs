@@ -24,7 +24,7 @@ pub enum Home {
     /// There are none.
     Nowhere,
     Pool(Buffer),
-    /// They are still in a receive buffer of the circuits.
+    /// They are still in a receive buffer of the wire.
     Wire(Lease),
     /// They were received where the caller wanted them.
     Caller,

@@ -119,6 +119,10 @@ impl Sink for Sorter {
         lease.is_some()
     }
 
+    fn has_place(&self, from: ContextRank) -> bool {
+        self.peers.get(from).is_some_and(|peer| !peer.offers.is_empty())
+    }
+
     fn place(&mut self, from: ContextRank, head: &Head, len: usize) -> *mut u8 {
         if let Some((_, payload)) =
             self.peers.of(from).open.as_ref().filter(|(_, open)| open.bytes.len() == len)

@@ -6,6 +6,7 @@
 mod greeting;
 mod interface;
 mod meeting;
+mod scratch;
 mod socket;
 mod stream;
 mod wire;

@@ -18,6 +18,10 @@ fn open(address: &SocketAddr) -> io::Result<OwnedFd> {
     let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     let socket = net::socket_with(family, SocketType::STREAM, FLAGS, None)?;
     sockopt::set_tcp_nodelay(&socket, true)?;
+    // BBR paces each burst at the rate of the lulls between calls, which makes long ones several times slower.
+    if sockopt::tcp_congestion(&socket).is_ok_and(|name| name.starts_with("bbr")) {
+        ["cubic", "reno"].into_iter().any(|name| sockopt::set_tcp_congestion(&socket, name).is_ok());
+    }
     Ok(socket)
 }
 

@@ -11,12 +11,14 @@ use std::slice;
 use bytemuck::{Pod, Zeroable};
 use rustix::io::Errno;
 use rustix::net::{self, RecvAncillaryBuffer, RecvFlags, SendAncillaryBuffer, SendFlags};
-use unisono_core::{ContextRank, Head, Sink};
+use unisono_core::{ContextRank, Head, Lease, Sink};
+
+use crate::scratch::Scratch;
 
 /// The longest payload.
 pub const FRAME_BYTES: usize = 256 << 10;
-/// One read takes this much, so that short frames need no second.
-pub const SCRATCH_BYTES: usize = (16 << 10) + size_of::<Prefix>();
+/// A shorter payload is copied out of the scratch buffer.
+const SHORTEST_LEASE: usize = 2 << 10;
 /// A plain write of a copy is quicker than a vectored one up to here.
 const LONGEST_JOINED: usize = 2 << 10;
 
@@ -99,13 +101,23 @@ impl Stream {
     /// Reads until a frame is complete, or nothing more has come. It stops before the payload of the next
     /// long frame, whose receiver may yet say where that belongs. True if there may be more.
     #[inline]
-    pub fn read(&mut self, from: ContextRank, scratch: &mut [u8], sink: &mut dyn Sink) -> Result<bool, End> {
+    pub fn read(
+        &mut self,
+        from: ContextRank,
+        scratch: &mut Scratch,
+        sink: &mut dyn Sink,
+    ) -> Result<bool, End> {
         if self.filled < size_of::<Prefix>() {
-            let len =
-                outcome(net::recv(&self.socket, &mut *scratch, RecvFlags::empty()).map(|(len, _)| len))?;
-            let has_completed = self.feed(from, &scratch[..len], sink)?;
-            if len < scratch.len() || has_completed {
-                return Ok(len == scratch.len());
+            let (room, mut lease) = scratch.room(size_of::<Prefix>());
+            let wanted = if sink.has_place(from) { size_of::<Prefix>() } else { room.len() };
+            let len = outcome(
+                net::recv(&self.socket, &mut room[..wanted], RecvFlags::empty()).map(|(len, _)| len),
+            )?;
+            let could_lease = lease.is_some();
+            let fed = self.feed(from, &room[..len], &mut lease, sink);
+            (could_lease && lease.is_none()).then(|| scratch.lease());
+            if fed? || len < wanted {
+                return Ok(len == wanted);
             }
         }
         let (len, done) = (self.prefix.len as usize, self.filled - size_of::<Prefix>());
@@ -113,7 +125,7 @@ impl Stream {
         let rest = unsafe {
             slice::from_raw_parts_mut(sink.place(from, &self.prefix.head, len).add(done), len - done)
         };
-        let next = &mut scratch[..size_of::<Prefix>()];
+        let next = &mut [0; size_of::<Prefix>()];
         let mut parts = [IoSliceMut::new(rest), IoSliceMut::new(next)];
         let message =
             net::recvmsg(&self.socket, &mut parts, &mut RecvAncillaryBuffer::default(), RecvFlags::empty());
@@ -124,12 +136,19 @@ impl Stream {
         };
         self.filled = 0;
         sink.complete(from);
-        self.feed(from, &next[..beyond], sink).map(|_| beyond > 0)
+        self.feed(from, &next[..beyond], &mut None, sink).map(|_| beyond > 0)
     }
 
     /// Takes bytes that follow the end of a frame, or a part of a prefix. True if they completed a frame.
+    /// The lease is theirs, and is taken if the sink keeps a payload.
     #[inline]
-    fn feed(&mut self, from: ContextRank, mut bytes: &[u8], sink: &mut dyn Sink) -> Result<bool, End> {
+    fn feed(
+        &mut self,
+        from: ContextRank,
+        mut bytes: &[u8],
+        lease: &mut Option<Lease>,
+        sink: &mut dyn Sink,
+    ) -> Result<bool, End> {
         let mut has_completed = false;
         while !bytes.is_empty() {
             let missing = &mut bytemuck::bytes_of_mut(&mut self.prefix)[self.filled..];
@@ -154,7 +173,9 @@ impl Stream {
                 self.filled += rest.len();
                 break;
             };
-            sink.deliver(from, &self.prefix.head, payload, None);
+            if sink.deliver(from, &self.prefix.head, payload, lease.filter(|_| len >= SHORTEST_LEASE)) {
+                *lease = None;
+            }
             (bytes, self.filled, has_completed) = (after, 0, true);
         }
         Ok(has_completed)

@@ -10,14 +10,15 @@ use std::time::Duration;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::io::Errno;
 use unisono_core::{
-    Alarm, Bootstrap, Capabilities, ContextRank, Error, ErrorKind, Head, Link, Loss, MemoryKind, Result,
-    Settings, Sink, Traffic, Wire,
+    Alarm, Bootstrap, Capabilities, ContextRank, Error, ErrorKind, Head, Lease, Link, Loss, MemoryKind,
+    Result, Settings, Sink, Traffic, Wire,
 };
 
 use crate::greeting::{Heard, Secret, Threshold, Word};
 use crate::meeting::{self, Address};
+use crate::scratch::Scratch;
 use crate::socket;
-use crate::stream::{End, FRAME_BYTES, SCRATCH_BYTES, Stream};
+use crate::stream::{End, FRAME_BYTES, Stream};
 
 /// An event's number is a rank, this, or a caller's number, which is greater.
 const LISTENER: u64 = 1 << 32;
@@ -67,7 +68,7 @@ pub struct Tcp {
     /// The peers whose streams may have a tail.
     backed_up: Vec<ContextRank>,
     losses: Vec<(ContextRank, Loss)>,
-    scratch: Box<[u8]>,
+    scratch: Scratch,
     capabilities: Capabilities,
     /// How many, and their bytes: frames, tails that were copied, and callers that were dropped.
     counters: [[u64; 2]; 3],
@@ -98,7 +99,7 @@ impl Tcp {
             events,
             backed_up: Vec::new(),
             losses: Vec::new(),
-            scratch: vec![0; SCRATCH_BYTES].into(),
+            scratch: Scratch::new(),
             capabilities: capabilities(meeting.gigabits),
             counters: Default::default(),
         })
@@ -364,6 +365,10 @@ impl Wire for Tcp {
         if !self.losses.is_empty() {
             self.report_losses(sink);
         }
+    }
+
+    fn give_back(&mut self, lease: Lease) {
+        self.scratch.give_back(lease);
     }
 
     fn is_settled(&mut self, to: ContextRank) -> bool {

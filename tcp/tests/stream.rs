@@ -1,13 +1,17 @@
 //! Frames survive however the socket cuts them.
 
 #[expect(dead_code, reason = "the wire uses the rest")]
+#[path = "../src/scratch.rs"]
+#[allow(dead_code, reason = "the wire gives buffers back")]
+mod scratch;
 #[path = "../src/stream.rs"]
 mod stream;
 
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 
-use stream::{End, FRAME_BYTES, SCRATCH_BYTES, Stream};
+use scratch::{PAYLOAD_BYTES, Scratch};
+use stream::{End, FRAME_BYTES, Stream};
 use unisono_core::{ContextRank, Head, Lease, Loss, Sink};
 
 type Frame = (Head, Vec<u8>);
@@ -63,14 +67,14 @@ fn bytes_of(frames: &[Frame]) -> Vec<u8> {
 
 /// Reads all that has come.
 fn drain(stream: &mut Stream, sink: &mut Frames) -> Result<(), End> {
-    let mut scratch = [0; SCRATCH_BYTES];
+    let mut scratch = Scratch::new();
     while stream.read(ContextRank(0), &mut scratch, sink)? {}
     Ok(())
 }
 
 #[test]
 fn frames_survive_a_cut_at_every_byte() {
-    let frames = frames([0, 1, 100, SCRATCH_BYTES + 9, 0, 3000, 7]);
+    let frames = frames([0, 1, 100, PAYLOAD_BYTES + 9, 0, 3000, 7]);
     let (bytes, (mut stream, mut far)) = (bytes_of(&frames), connect());
     let halves = (0..bytes.len()).map(|cut| vec![&bytes[..cut], &bytes[cut..]]);
     for parts in halves.chain([bytes.chunks(1).collect()]) {

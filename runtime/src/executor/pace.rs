@@ -5,7 +5,9 @@ use unisono_core::{Kind, RankMap, Transport};
 use crate::arguments::Geometry;
 
 /// From this length, a transport is told where a message belongs, which may save it a copy.
-pub const SHORTEST_OFFER: usize = (16 << 10) + 1;
+pub const SHORTEST_OFFER: usize = 16 << 10;
+/// The hot path makes no such offer, so between nodes it takes no longer block than this.
+const LONGEST_UNOFFERED: usize = 64 << 10;
 const SHORTEST_FRAGMENT: usize = 4 << 10;
 /// Where data flows one way, the receiver idles during the first fragment. Fewer than this many are halved.
 const ONE_WAY_FRAGMENTS: usize = 8;
@@ -44,7 +46,7 @@ impl Pace {
             1 => network.fragment_bytes,
             most => on_node(most).min(network.fragment_bytes),
         };
-        Self { longest_fragment, longest_whole: SHORTEST_OFFER - 1, halves: false, uncached_bytes }
+        Self { longest_fragment, longest_whole: LONGEST_UNOFFERED, halves: false, uncached_bytes }
     }
 
     /// Whether a call's blocks are short enough for the hot path.
