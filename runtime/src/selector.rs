@@ -101,11 +101,11 @@ pub enum Network {
 impl Network {
     /// Figures that are typical of it, and not measured.
     fn link(self, crowding: f64) -> Link {
-        let (latency_ns, overhead_ns, bytes_per_ns) = match self {
-            Self::Tcp => (8000.0, 3000.0, 3.0),
-            Self::Rdma => (1500.0, 100.0, 12.0),
+        let link = match self {
+            Self::Tcp => unisono_tcp::capabilities(None).link,
+            Self::Rdma => unisono_verbs::Rc::link(12.0),
         };
-        Link { latency_ns, overhead_ns, bytes_per_ns, multicast: false, crowding }
+        Link { crowding, ..link }
     }
 }
 

@@ -19,8 +19,9 @@ fn open(address: &SocketAddr) -> io::Result<OwnedFd> {
     let socket = net::socket_with(family, SocketType::STREAM, FLAGS, None)?;
     sockopt::set_tcp_nodelay(&socket, true)?;
     // BBR paces each burst at the rate of the lulls between calls, which makes long ones several times slower.
+    // Any user may ask for Reno, and it opens its window for a burst sooner than CUBIC does.
     if sockopt::tcp_congestion(&socket).is_ok_and(|name| name.starts_with("bbr")) {
-        ["cubic", "reno"].into_iter().any(|name| sockopt::set_tcp_congestion(&socket, name).is_ok());
+        sockopt::set_tcp_congestion(&socket, "reno").ok();
     }
     Ok(socket)
 }

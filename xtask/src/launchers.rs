@@ -18,7 +18,7 @@ pub fn run(shell: &Shell) -> Result<()> {
     let _mpich = shell.push_env("MPICH_PREFIX", conda::MPICH.ensure(shell)?);
     let slurm = install_slurm(shell);
     let filter = slurm.is_err().then_some(["--skip", "srun"]).into_iter().flatten();
-    cmd!(shell, "cargo test -p unisono-cli --test cli -- --ignored launchers:: {filter...}").run()?;
+    cmd!(shell, "cargo test --workspace --test cli -- --ignored launchers:: {filter...}").run()?;
     slurm?;
     Ok(cmd!(shell, "cargo test -p unisono-launch --test header -- --ignored").run()?)
 }

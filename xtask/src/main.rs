@@ -16,7 +16,7 @@ use anyhow::{Result, bail};
 use xshell::Shell;
 
 const USAGE: &str = "\
-usage: cargo xtask test [TIER...]       tiers: lint, rust, mpi, namespaces, rdma (the default set) and aarch64
+usage: cargo xtask test [TIER...]       tiers: lint, rust, mpi, namespaces, rdma, launchers (the default set), aarch64
        cargo xtask install --prefix DIR";
 
 fn main() -> ExitCode {

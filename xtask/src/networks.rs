@@ -29,8 +29,8 @@ pub fn rdma(shell: &Shell) -> Result<()> {
     if !has_active_port(shell) {
         let packages = cmd!(shell, "{VM} --packages").read()?;
         debian::ensure(shell, &packages.split(' ').collect::<Vec<_>>())?;
-        // This builds the library and the C program, which would take minutes in the guest.
-        cmd!(shell, "{drop_in} --ignored every_collective_runs_over_tcp").run()?;
+        // This builds the library and the C programs, which would take minutes in the guest.
+        cmd!(shell, "{drop_in} --ignored every_collective_runs_over_tcp a_mapped_handle_may").run()?;
         // In the guest a backtrace takes ten seconds, and a round of remapping some milliseconds.
         runner = vec![
             "RUST_BACKTRACE=0",

@@ -67,16 +67,20 @@ impl Rc {
     /// Its name in `UNISONO_TRANSPORTS`.
     pub const NAME: &str = "rc";
 
-    /// Makes the queues and buffers of each rail, and no connection. There is at least one port.
-    pub fn new(ports: &[Port], me: ContextRank, ranks: u32, cache: Arc<RegistrationCache>) -> Result<Self> {
-        let bytes_per_ns = ports.iter().map(|port| port.bytes_per_ns).sum();
-        let link = unisono_core::Link {
+    /// What is typical of real devices, on rails of that speed in all.
+    pub fn link(bytes_per_ns: f64) -> unisono_core::Link {
+        unisono_core::Link {
             latency_ns: 1500.0,
             overhead_ns: 100.0,
             bytes_per_ns,
             multicast: false,
             crowding: 1.0,
-        };
+        }
+    }
+
+    /// Makes the queues and buffers of each rail, and no connection. There is at least one port.
+    pub fn new(ports: &[Port], me: ContextRank, ranks: u32, cache: Arc<RegistrationCache>) -> Result<Self> {
+        let link = Self::link(ports.iter().map(|port| port.bytes_per_ns).sum());
         Ok(Self {
             links: (0..ranks).map(|_| None).collect(),
             linked: Vec::new(),
