@@ -86,6 +86,10 @@ pub trait Wire: Send {
     /// Sets out to learn, without the peer's help, whether it is still there. A poll reports it if not.
     fn watch(&mut self, _peer: ContextRank) {}
 
+    /// Says whether it is kept only to [watch](Wire::watch), and carries no frame. A shortage of its own is
+    /// then no loss, and what it holds for peers is bounded.
+    fn only_watch(&mut self, _is_lifeline: bool) {}
+
     /// Receives what has come from anyone, sends what was held back, and runs its timers.
     fn poll(&mut self, sink: &mut dyn Sink);
 

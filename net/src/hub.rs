@@ -82,7 +82,9 @@ pub struct Hub {
 unsafe impl Send for Hub {}
 
 impl Hub {
-    pub fn new(wires: Wires, options: Options) -> Self {
+    pub fn new(mut wires: Wires, options: Options) -> Self {
+        wires.base.only_watch(false);
+        wires.lifeline.iter_mut().for_each(|lifeline| lifeline.only_watch(true));
         let base = wires.base.capabilities();
         let frame_bytes = base.fragment_bytes.min(wires.fastest().capabilities().fragment_bytes);
         let share = (CREDIT_IN_ALL / options.ranks as usize).min(base.buffered_bytes);

@@ -11,7 +11,7 @@ use unisono_core::ContextRank;
 /// A proof for each [`Word`], so that whoever is called by mistake cannot answer.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Secret([[u8; 16]; 3]);
+pub struct Secret([[u8; 16]; 4]);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Word {
@@ -19,6 +19,8 @@ pub enum Word {
     Welcome,
     /// The callee is calling too. The call of the lower rank stands.
     Crossed,
+    /// The callee has taken the caller for lost.
+    GivenUp,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -54,7 +56,7 @@ impl Secret {
     fn word_of(&self, proof: &[u8; 16]) -> Option<Word> {
         let is_proof =
             |word: &Word| u128::from_ne_bytes(self.0[*word as usize]) ^ u128::from_ne_bytes(*proof) == 0;
-        [Word::Hello, Word::Welcome, Word::Crossed].into_iter().find(is_proof)
+        [Word::Hello, Word::Welcome, Word::Crossed, Word::GivenUp].into_iter().find(is_proof)
     }
 }
 

@@ -14,7 +14,7 @@ const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 const UNANSWERED: u8 = 7;
 const KEEPALIVE: Duration = Duration::from_secs(5);
 
-fn open(address: &SocketAddr) -> io::Result<OwnedFd> {
+fn open(address: &SocketAddr) -> Result<OwnedFd, Errno> {
     let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     let socket = net::socket_with(family, SocketType::STREAM, FLAGS, None)?;
     sockopt::set_tcp_nodelay(&socket, true)?;
@@ -40,11 +40,11 @@ pub fn accept(listener: &TcpListener) -> Result<OwnedFd, Errno> {
 }
 
 /// Starts to connect. The socket becomes writable when that has ended.
-pub fn dial(address: SocketAddr) -> io::Result<OwnedFd> {
+pub fn dial(address: SocketAddr) -> Result<OwnedFd, Errno> {
     let socket = open(&address)?;
     match net::connect(&socket, &address) {
         Ok(()) | Err(Errno::INPROGRESS) => Ok(socket),
-        Err(cause) => Err(cause.into()),
+        Err(cause) => Err(cause),
     }
 }
 

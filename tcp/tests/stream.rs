@@ -2,8 +2,8 @@
 
 #[expect(dead_code, reason = "the wire uses the rest")]
 #[path = "../src/scratch.rs"]
-#[allow(dead_code, reason = "the wire gives buffers back")]
 mod scratch;
+#[expect(dead_code, reason = "the wire uses the rest")]
 #[path = "../src/stream.rs"]
 mod stream;
 
