@@ -16,9 +16,8 @@ fn warm_send(to: &Endpoint<Multi>, word: u64) -> Result<()> {
 fn main() -> Result<()> {
     let links = launch::in_process(2).expect("two sockets are to be had").into_iter();
     // SAFETY: once it is made, only the main thread uses a context.
-    let connect = |mut link| {
-        std::thread::spawn(move || unsafe { Context::builder().bootstrap(&mut link).build_serialized() })
-    };
+    let build = |mut link| unsafe { Context::builder().bootstrap(&mut link).build_serialized() };
+    let connect = |link| std::thread::spawn(move || build(link));
     let contexts = Vec::from_iter(links.map(connect))
         .into_iter()
         .map(|thread| thread.join().expect("it does not panic"));
