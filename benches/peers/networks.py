@@ -36,6 +36,7 @@ class Node:
     """All ranks on this machine. The other networks differ from it."""
 
     peers = ",".join(PEERS)
+    collectives = "all"
     sizes = "8,64,512,4096,32768,262144,2097152,16777216"
     programs: tuple[str, ...] = ("collbench",)
 
@@ -92,6 +93,9 @@ class SoftRoce(Node):
     """A virtual machine, in which even ranks use rxe0 and odd ones rxe1."""
 
     peers = "ucc"
+    # UCC leaves scatter to Open MPI, which would run it through shared memory.
+    collectives = "barrier,allreduce,reduce,bcast,allgather,alltoall,reduce_scatter,gather"
+    # With 1 and 4 MiB, UCC does not finish in the emulation.
     sizes = "8,512,4096,32768,262144"
     programs = ("collbench", "packets")
 
