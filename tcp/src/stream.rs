@@ -15,8 +15,9 @@ use unisono_core::{ContextRank, Head, Lease, Sink};
 
 use crate::scratch::Scratch;
 
-/// The longest payload.
-pub const FRAME_BYTES: usize = 256 << 10;
+/// The longest payload. The kernel cuts a write into batches of just under 64 KiB, and a power of two would
+/// leave a last one of a few bytes that costs as much as a full one.
+pub const FRAME_BYTES: usize = 480 << 10;
 /// A shorter payload is copied out of the scratch buffer.
 const SHORTEST_LEASE: usize = 2 << 10;
 /// A plain write of a copy is quicker than a vectored one up to here.

@@ -27,8 +27,8 @@ pub struct Load {
     pub repeats: usize,
 }
 
-/// Frames have 64 to 256 KiB, and the long block outgrows a socket's buffers.
-pub const TCP_LOAD: Load = Load { edges: &[(1, 64 << 10), (1, 256 << 10)], long: 5 << 20, repeats: 1 };
+/// Frames have 64 to 480 KiB, and the long block outgrows a socket's buffers.
+pub const TCP_LOAD: Load = Load { edges: &[(1, 64 << 10), (1, 480 << 10)], long: 5 << 20, repeats: 1 };
 
 impl Load {
     fn sizes(self) -> BoxedStrategy<usize> {

@@ -9,6 +9,9 @@ pub const SHORTEST_OFFER: usize = 16 << 10;
 /// The hot path makes no such offer, so between nodes it takes no longer block than this.
 const LONGEST_UNOFFERED: usize = 64 << 10;
 const SHORTEST_FRAGMENT: usize = 4 << 10;
+/// A network has no pool to share out, but a step may need memory for a fragment from every member.
+const SPREAD_BYTES: usize = 64 << 20;
+const SHORTEST_SPREAD_FRAGMENT: usize = 32 << 10;
 /// Where data flows one way, the receiver idles during the first fragment. Fewer than this many are halved.
 const ONE_WAY_FRAGMENTS: usize = 8;
 /// Buffers this long outgrow one core's share of any common last-level cache.
@@ -26,11 +29,10 @@ pub struct Pace {
 impl Pace {
     pub fn new(transport: &impl Transport, members: &RankMap) -> Self {
         let node = transport.capabilities();
-        // A few fragments for every member of a node fit in its transport at once.
-        let on_node = |ranks: u32| {
-            let share: usize = 1 << (node.buffered_bytes / (4 * ranks as usize)).max(1).ilog2();
-            share.max(SHORTEST_FRAGMENT).min(node.fragment_bytes)
-        };
+        // A few fragments for every member fit in so many bytes at once.
+        let share = |bytes: usize, ranks: u32| 1_usize << (bytes / (4 * ranks as usize)).max(1).ilog2();
+        let on_node =
+            |ranks| share(node.buffered_bytes, ranks).max(SHORTEST_FRAGMENT).min(node.fragment_bytes);
         let uncached_bytes = (CACHE_SHARE_BYTES / node.link.crowding) as usize;
         let together = Self {
             longest_fragment: on_node(members.size()),
@@ -43,7 +45,9 @@ impl Pace {
         nodes.sort_unstable();
         let longest_fragment = match nodes.chunk_by(PartialEq::eq).map(<[_]>::len).max().unwrap_or(1) as u32 {
             most if most == members.size() => return together,
-            1 => network.fragment_bytes,
+            1 => {
+                share(SPREAD_BYTES, members.size()).max(SHORTEST_SPREAD_FRAGMENT).min(network.fragment_bytes)
+            }
             most => on_node(most).min(network.fragment_bytes),
         };
         Self { longest_fragment, longest_whole: LONGEST_UNOFFERED, halves: false, uncached_bytes }
