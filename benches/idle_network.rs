@@ -8,18 +8,46 @@ use std::time::Duration;
 
 use timing::{median, time};
 use unisono::launch::{self, LocalBootstrap};
-use unisono::{Context, Members, Op, Team};
+use unisono::{Bootstrap, Context, ContextRank, Members, Op, Team};
 
 /// Where a context's cache lines happen to lie changes its time by several percent.
 const CONTEXTS: usize = 12;
 const TURNS: usize = 60;
 const CALLS: u32 = 4000;
 
-fn connect(mut link: LocalBootstrap, node: &str) -> Context {
+/// Shows the two nodes another kernel for each other. Or they would know that three ranks share two cores,
+/// and yield where they otherwise spin.
+struct Apart(LocalBootstrap);
+
+impl Bootstrap for Apart {
+    fn rank(&self) -> ContextRank {
+        self.0.rank()
+    }
+
+    fn size(&self) -> u32 {
+        self.0.size()
+    }
+
+    fn allgather(&mut self, mine: &[u8]) -> unisono::Result<Vec<u8>> {
+        let (mut all, is_far) = (self.0.allgather(mine)?, self.rank().0 == 2);
+        let kernel = std::fs::read("/proc/sys/kernel/random/boot_id").expect("Linux has this");
+        let kernel = kernel.trim_ascii();
+        if let Some(place) = mine.windows(kernel.len()).position(|bytes| bytes == kernel) {
+            let others = all.chunks_mut(mine.len()).enumerate().filter(|(rank, _)| (*rank == 2) != is_far);
+            others.for_each(|(_, record)| record[place] = 0);
+        }
+        Ok(all)
+    }
+}
+
+fn connect(link: LocalBootstrap, node: &str) -> Context {
     let mut settings = unisono::settings_from_environment().expect("the settings are valid");
     settings.node = Some(node.to_owned());
-    let context =
-        Context::builder().settings(settings).bootstrap(&mut link).build().expect("threads can connect");
+    let context = Context::builder()
+        .settings(settings)
+        .bootstrap(&mut Apart(link))
+        .build()
+        .expect("threads can connect");
     (0..100).for_each(|_| context.world().barrier().expect("the peers are alive"));
     context
 }

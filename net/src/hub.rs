@@ -3,7 +3,7 @@
 use std::ptr::slice_from_raw_parts;
 use std::time::Duration;
 
-use unisono_core::{Circuits, ContextRank, Envelope, Form, Link, Result, Wire};
+use unisono_core::{Circuits, ContextRank, Envelope, Form, Key, Link, Result, Wire};
 
 use crate::bounce::Bounce;
 use crate::errand::Errands;
@@ -128,16 +128,26 @@ impl Hub {
         payload: *const [u8],
     ) -> Option<usize> {
         let (peer, len) = (self.sorter.peers.of(to), payload.len());
-        // The common case, a piece that goes at once on a circuit, is kept short.
-        if let Some(circuits) = &mut self.wires.circuits
-            && peer.circuit.is_up()
-            && !peer.was_refused
-            && len <= self.frame_bytes
-            && has_credit(peer, len, self.window)
+        // The common case, a piece that goes at once with nothing to decide, is kept short.
+        if !peer.was_refused && len <= self.frame_bytes && has_credit(peer, len, self.window) {
+            let frame = Frame::Piece(Form::Last, *envelope);
             // SAFETY: the caller's promise.
-            && unsafe { transmit(&mut **circuits, to, peer, Frame::Piece(Form::Last, *envelope), payload) }
-        {
-            return Some(len);
+            unsafe {
+                if peer.circuit.is_up() {
+                    if self
+                        .wires
+                        .circuits
+                        .as_mut()
+                        .is_some_and(|circuits| transmit(&mut **circuits, to, peer, frame, payload))
+                    {
+                        return Some(len);
+                    }
+                } else if peer.circuit.lets_pass()
+                    && transmit(&mut *self.wires.base, to, peer, frame, payload)
+                {
+                    return self.conclude_send(to, &envelope.key, true).then_some(len);
+                }
+            }
         }
         // SAFETY: the caller's promise.
         unsafe { self.send_in_full(to, envelope, payload) }
@@ -157,7 +167,6 @@ impl Hub {
         }
         let len = payload.len().min(self.frame_bytes);
         let form = if len < payload.len() { Form::More } else { Form::Last };
-        // The call must not end while the wire holds its piece back, or the peer would wait for the agent.
         let held = self.peer(to).held_back.iter().position(|key| *key == envelope.key);
         let is_taken = match held {
             Some(held) => {
@@ -169,19 +178,26 @@ impl Hub {
             // SAFETY: the caller's promise.
             None => unsafe { self.send_piece(to, form, envelope, slice_from_raw_parts(payload.cast(), len)) },
         };
-        let is_held = is_taken && self.wires.base.holds_back(to);
+        self.conclude_send(to, &envelope.key, is_taken).then_some(len)
+    }
+
+    /// Whether the caller may take its piece for sent. A call must not end while the wire holds its piece back,
+    /// or the peer would wait for the agent.
+    #[inline(never)]
+    fn conclude_send(&mut self, to: ContextRank, key: &Key, is_taken: bool) -> bool {
+        let is_held = is_taken && !key.part.is_notice() && self.wires.base.holds_back(to);
         let peer = self.sorter.peers.of(to);
-        peer.held_back.extend(is_held.then_some(envelope.key));
+        peer.held_back.extend(is_held.then_some(*key));
         peer.was_refused = !is_taken || !peer.held_back.is_empty();
         if is_taken && !is_held {
-            return Some(len);
+            return true;
         }
         // While the caller is receiving from the peer anyway, a poll would only take frames before they are wanted.
         if std::mem::replace(&mut peer.freed_at_refusal, peer.freed) == peer.freed {
             self.poll_peer(to);
             self.wires.circuits.is_some().then(|| self.poll_wires());
         }
-        None
+        false
     }
 
     /// See [`Transport::is_behind`](unisono_core::Transport::is_behind). A piece that was only held back,

@@ -96,6 +96,11 @@ impl Network {
         self.post.lock().hub.wires.circuits.is_none()
     }
 
+    /// Whether it has served a one-sided operation since this was last asked.
+    pub fn has_served(&self) -> bool {
+        std::mem::take(&mut self.post.lock().hub.windows.has_served)
+    }
+
     /// Lets the job's ranks read, write and update the memory.
     ///
     /// # Safety

@@ -58,6 +58,12 @@ impl Circuit {
         !matches!(self.state, State::Absent)
     }
 
+    /// Counts a frame on the base wire. False if it is time to think of a circuit again.
+    #[inline(always)]
+    pub fn lets_pass(&mut self) -> bool {
+        self.frames_until_try.checked_sub(1).map(|left| self.frames_until_try = left).is_some()
+    }
+
     /// Whether the peer's loans can be read on it.
     pub fn is_readable(&self) -> bool {
         matches!(self.state, State::Up | State::Ending { .. })
@@ -96,23 +102,17 @@ impl Switchboard {
 impl Hub {
     /// Notes that there is data for the peer. False if that must wait for a circuit.
     pub fn may_carry(&mut self, to: ContextRank) -> bool {
-        if self.wires.circuits.is_none() {
-            return true;
-        }
-        if self.options.most_circuits.is_none() {
+        let has_circuits = self.wires.circuits.is_some();
+        if has_circuits && self.options.most_circuits.is_none() {
             return self.insist(to);
         }
-        let circuit = &mut self.sorter.peers.of(to).circuit;
-        if circuit.exists() || circuit.heat < u64::from(EARNING_FRAMES * cost(0)) {
-            return true;
-        }
-        match circuit.frames_until_try.checked_sub(1) {
-            Some(frames) => circuit.frames_until_try = frames,
-            None => {
-                circuit.frames_until_try = FRAMES_BETWEEN_TRIES;
-                // Without a circuit, the base wire serves on.
-                self.make_room(to).then(|| self.propose(to, false));
-            }
+        let peer = self.sorter.peers.of(to);
+        let (is_gone, circuit) = (peer.fate.is_some(), &mut peer.circuit);
+        let is_cold = has_circuits && circuit.heat < u64::from(EARNING_FRAMES * cost(0));
+        if !(is_gone || is_cold || circuit.exists() || circuit.lets_pass()) {
+            circuit.frames_until_try = FRAMES_BETWEEN_TRIES;
+            // Without a circuit, the base wire serves on.
+            (has_circuits && self.make_room(to)).then(|| self.propose(to, false));
         }
         true
     }
@@ -207,6 +207,7 @@ impl Hub {
     /// Starts nothing more on the peer's circuit.
     pub fn freeze(&mut self, peer: ContextRank) {
         self.switchboard.ending.retain(|&ending| ending != peer);
+        self.peer(peer).circuit.frames_until_try = 0;
         if self.peer(peer).circuit.exists() {
             self.peer(peer).circuit.state = State::Ending { has_hung_up: true, has_heard: false };
         }

@@ -43,10 +43,13 @@ pub struct Windows {
     /// The peers that have put to no window since their last flush, which then fails.
     strays: HashSet<ContextRank>,
     serial: u64,
+    /// A peer has been served since this was last cleared.
+    pub has_served: bool,
 }
 
 impl Windows {
     pub fn store(&mut self, from: ContextRank, place: Place, bytes: &[u8]) {
+        self.has_served = true;
         match self.find(place, bytes.len()) {
             // SAFETY: the range lies in a window, which its owner has opened to such writes.
             Some(into) => unsafe { into.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) },
@@ -85,6 +88,7 @@ impl Hub {
     }
 
     pub fn serve(&mut self, from: ContextRank, number: u64, request: Request, operands: &[u8]) {
+        self.windows.has_served = true;
         let old;
         let result: Option<&[u8]> = match request {
             Request::Flush => (!self.windows.strays.remove(&from)).then_some(&[]),

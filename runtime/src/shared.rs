@@ -9,6 +9,7 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use unisono_core::{Result, Transport};
+use unisono_net::Network;
 use unisono_reduce::HostCompute;
 
 use crate::backends::Transports;
@@ -20,6 +21,8 @@ pub type Hook = Box<dyn Fn() + Send + Sync>;
 
 /// Polls for a message before a task counts as waiting: a few microseconds.
 const SPINS: u32 = 256;
+/// A wait in which nothing has moved for this long sleeps between its polls.
+const BEFORE_SLEEP: Duration = Duration::from_millis(20);
 
 pub struct Shared {
     engine: UnsafeCell<HostEngine>,
@@ -110,6 +113,13 @@ impl Shared {
                 return None;
             }
             self.hook.iter().for_each(|hook| hook());
+            // While this thread polls, the network's own leaves the serving to it.
+            if idle >= BEFORE_SLEEP
+                && self.hold().transport().network.as_ref().is_some_and(Network::has_served)
+            {
+                idle_since = None;
+                continue;
+            }
             self.pause(idle);
         }
     }
@@ -146,7 +156,7 @@ impl Shared {
 
     /// Spins while the wait is short and the core is ours, then yields, and at last sleeps.
     pub fn pause(&self, idle: Duration) {
-        if idle >= Duration::from_millis(20) {
+        if idle >= BEFORE_SLEEP {
             thread::sleep((idle / 200).min(Duration::from_millis(1)));
         } else if self.spins == 0 || idle >= Duration::from_micros(50) {
             thread::yield_now();

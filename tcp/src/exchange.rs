@@ -314,8 +314,10 @@ impl Exchange {
             .get_mut(&number)
             .map(|caller| caller.listen(&self.secret, self.me, self.addresses.len()));
         let Some(heard) = heard.filter(|heard| !matches!(heard, Heard::NotYet)) else { return };
-        let (Some(caller), Heard::Word(Word::Hello, peer)) = (self.take_caller(number), heard) else {
-            self.refused += 1;
+        let Some(caller) = self.take_caller(number) else { return };
+        let Heard::Word(Word::Hello, peer) = heard else {
+            // One of the job hangs up in silence when its call has crossed ours.
+            self.refused += u64::from(caller.has_spoken());
             return;
         };
         let answer = match self.connections[peer.index()].as_deref() {

@@ -71,6 +71,10 @@ impl Threshold {
         net::send(&self.socket, bytemuck::bytes_of(&greeting), SendFlags::NOSIGNAL).map(drop)
     }
 
+    pub fn has_spoken(&self) -> bool {
+        self.filled > 0
+    }
+
     /// Reads no further than the greeting.
     pub fn listen(&mut self, secret: &Secret, me: ContextRank, ranks: usize) -> Heard {
         match net::recv(
