@@ -68,9 +68,9 @@ fn policy(settings: &Settings) -> String {
             .join(","),
     };
     let (version, reproducible) = (env!("CARGO_PKG_VERSION"), u8::from(settings.reproducible));
-    let transports = crate::backends::allowed(settings).join(",");
+    let (transports, rc_peers) = (crate::backends::allowed(settings).join(","), settings.rc_peers);
     format!(
-        "Unisono {version}, UNISONO_TRANSPORTS={transports}, UNISONO_REPRODUCIBLE={reproducible} and UNISONO_ROUTE={routes}"
+        "Unisono {version}, UNISONO_TRANSPORTS={transports}, UNISONO_RC_PEERS={rc_peers}, UNISONO_REPRODUCIBLE={reproducible} and UNISONO_ROUTE={routes}"
     )
 }
 

@@ -47,7 +47,7 @@ pub struct Exchange {
     /// Closed to make room for refusing a call, when the process is out of descriptors.
     spare: Option<OwnedFd>,
     /// Connections carry nothing, so either end may close one, and only a refused call shows a peer's end.
-    pub is_lifeline: bool,
+    is_lifeline: bool,
     /// The peers that have a lifeline's socket, oldest first.
     lifelines: VecDeque<ContextRank>,
     pub losses: Vec<(ContextRank, Loss)>,
@@ -130,6 +130,17 @@ impl Exchange {
             }
             Some(_) => {}
         }
+    }
+
+    /// See [`Wire::only_watch`](unisono_core::Wire::only_watch).
+    pub fn only_watch(&mut self, is_lifeline: bool) {
+        let has_socket = |peer: &ContextRank| {
+            self.connections[peer.index()].as_deref().and_then(Connection::interest).is_some()
+        };
+        let peers = (0..self.addresses.len() as u32).map(ContextRank);
+        (self.is_lifeline, self.lifelines) =
+            (is_lifeline, peers.filter(|_| is_lifeline).filter(has_socket).collect());
+        while self.lifelines.len() > MOST_LIFELINES && self.make_room() {}
     }
 
     /// Acts on an event. Returns the peer whose connection it is about, if it is about one.
@@ -268,6 +279,8 @@ impl Exchange {
                     "`unisono probe` under the same launcher tests the links",
                 );
             }
+            // Another program has its port now.
+            _ if call.has_spoken() => self.fail(peer, Errno::CONNREFUSED),
             _ => self.dial(peer, dials),
         }
     }
@@ -318,6 +331,7 @@ impl Exchange {
         let Heard::Word(Word::Hello, peer) = heard else {
             // One of the job hangs up in silence when its call has crossed ours.
             self.refused += u64::from(caller.has_spoken());
+            caller.turn_away();
             return;
         };
         let answer = match self.connections[peer.index()].as_deref() {

@@ -71,6 +71,11 @@ impl Threshold {
         net::send(&self.socket, bytemuck::bytes_of(&greeting), SendFlags::NOSIGNAL).map(drop)
     }
 
+    /// Answers with no proof, so that another job's caller learns that its peer no longer has this port.
+    pub fn turn_away(self) {
+        net::send(&self.socket, bytemuck::bytes_of(&Greeting::zeroed()), SendFlags::NOSIGNAL).ok();
+    }
+
     pub fn has_spoken(&self) -> bool {
         self.filled > 0
     }

@@ -114,7 +114,7 @@ impl Wire for Tcp {
     }
 
     fn only_watch(&mut self, is_lifeline: bool) {
-        self.exchange.is_lifeline = is_lifeline;
+        self.exchange.only_watch(is_lifeline);
     }
 
     fn poll(&mut self, sink: &mut dyn Sink) {

@@ -5,7 +5,7 @@ use std::fs;
 use unisono_core::{ContextRank, Head, Lease, Loss, Settings, Sink, Wire};
 use unisono_tcp::Tcp;
 
-const WATCHERS: u32 = 80;
+const WATCHERS: u32 = 70;
 const STRAGGLER: ContextRank = ContextRank(0);
 
 #[derive(Default)]
@@ -28,8 +28,14 @@ impl Sink for Losses {
 }
 
 fn lifelines(ranks: u32) -> Vec<Tcp> {
-    let listen =
-        |mut link| std::thread::spawn(move || Tcp::listen(&mut link, &Settings::default(), 0).unwrap());
+    lifelines_with(ranks, &Settings::default())
+}
+
+fn lifelines_with(ranks: u32, settings: &Settings) -> Vec<Tcp> {
+    let listen = |mut link| {
+        let settings = settings.clone();
+        std::thread::spawn(move || Tcp::listen(&mut link, &settings, 0).unwrap())
+    };
     let threads: Vec<_> = unisono_launch::in_process(ranks).unwrap().into_iter().map(listen).collect();
     let mut wires: Vec<_> = threads.into_iter().map(|thread| thread.join().unwrap()).collect();
     wires.iter_mut().for_each(|wire| wire.only_watch(true));
@@ -73,4 +79,30 @@ fn a_rank_that_was_given_up_is_told_so() {
     }
     let [(STRAGGLER, Loss::Unreachable(error))] = &losses.0[..] else { panic!("{:?}", losses.0) };
     assert!(error.to_string().contains("it has lost this rank"), "{error}");
+}
+
+#[test]
+fn connections_from_start_up_count_against_the_limit() {
+    let (mut wires, mut losses) = (lifelines(1 + WATCHERS), Losses::default());
+    wires[0].only_watch(false);
+    wires[1..].iter_mut().for_each(|wire| wire.watch(STRAGGLER));
+    (0..8).for_each(|_| wires.iter_mut().for_each(|wire| wire.poll(&mut losses)));
+    assert!(sockets(&mut wires[0]) > 65);
+    wires[0].only_watch(true);
+    assert_eq!(sockets(&mut wires[0]), 65);
+}
+
+#[test]
+fn an_end_is_noticed_although_another_job_has_taken_the_port() {
+    let (mut settings, mut losses) = (Settings::default(), Losses::default());
+    // Below those that the kernel hands out. A listener takes the first that is free.
+    settings.set("UNISONO_TCP_PORTS", "23100-23199").unwrap();
+    let mut survivor = lifelines_with(2, &settings).remove(1);
+    let mut others = lifelines_with(1, &settings);
+    while losses.0.is_empty() {
+        survivor.watch(STRAGGLER);
+        [&mut survivor, &mut others[0]].into_iter().for_each(|wire| wire.poll(&mut losses));
+    }
+    assert_eq!(losses.0, [(STRAGGLER, Loss::Closed)]);
+    assert!(others[0].traffic().iter().any(|row| row.mechanism == "refused" && row.messages == 1));
 }

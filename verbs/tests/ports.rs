@@ -77,3 +77,14 @@ fn a_forked_child_drops_its_parents_objects_without_destroying_them() {
         assert_eq!(buffers.slot(1).cast::<u64>().read(), 42);
     }
 }
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn the_service_level_and_traffic_class_reach_each_path() {
+    let mut settings = Settings::default();
+    (settings.service_level, settings.traffic_class) = (5, 106);
+    let port = unisono_verbs::ports(&settings, 0).unwrap().remove(0);
+    let path = port.address_vector(&port.address);
+    assert_eq!((path.sl, path.grh.traffic_class), (5, 106));
+    unisono_verbs::AddressHandle::new(&port, &port.address).unwrap();
+}
