@@ -76,6 +76,11 @@ impl<'a, T: Transport, C: Compute> Turn<'a, T, C> {
                 None => self.executor.await_room(to, awaited),
             }
         }
+        if let Some(Step::Receive { message, .. }) = steps.first()
+            && let Supply::Borrowed(lender, _, None) = self.books.supplies[message.number as usize]
+        {
+            awaited.push(lender);
+        }
         let live = steps.iter().filter(|step| self.buffers.has_fragment(blocks_of(step), fragment));
         for message in live.flat_map(messages) {
             if let Supply::Fragments = self.books.supplies[message.number as usize] {
