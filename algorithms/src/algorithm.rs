@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use unisono_core::{Error, Query, text};
+use unisono_core::{Error, Offload, Query, text};
 
 use Algorithm::*;
 
@@ -33,6 +33,8 @@ pub enum Algorithm {
     Pairwise,
     /// Signals to the ranks ahead, at distances that grow k-fold.
     Dissemination(u8),
+    /// The network copies or combines.
+    Offloaded(Offload),
     /// One rank of each node crosses the network for it, by that flat algorithm.
     Leaders(&'static Algorithm),
     /// As many ranks of each node as the smallest holds cross the network, each with its share.
@@ -44,7 +46,7 @@ const LEADERS: u8 = 0x20;
 const RAILS: u8 = 0x40;
 
 /// What each bare name means.
-const DEFAULTS: [Algorithm; 12] = [
+const DEFAULTS: [Algorithm; 16] = [
     Direct,
     Split,
     Knomial(4),
@@ -55,6 +57,10 @@ const DEFAULTS: [Algorithm; 12] = [
     Bruck,
     Pairwise,
     Dissemination(2),
+    Algorithm::OFFLOADED[0],
+    Algorithm::OFFLOADED[1],
+    Algorithm::OFFLOADED[2],
+    Algorithm::OFFLOADED[3],
     Leaders(&Direct),
     Rails(&Direct),
 ];
@@ -80,6 +86,14 @@ impl Algorithm {
         Dissemination(8),
     ];
 
+    /// One for each offload.
+    pub const OFFLOADED: &[Algorithm] = &[
+        Offloaded(Offload::Multicast),
+        Offloaded(Offload::Aggregate),
+        Offloaded(Offload::Atomics),
+        Offloaded(Offload::Sharp),
+    ];
+
     /// The names that need no radix or levels.
     pub fn names() -> [&'static str; DEFAULTS.len()] {
         DEFAULTS.map(|known| known.family().1)
@@ -88,8 +102,22 @@ impl Algorithm {
     /// Those among which a selector chooses for such a team. Of two that cost the same, it should take the
     /// earlier. A hierarchy that would come down to an earlier one is left out.
     pub fn candidates(query: &Query) -> impl Iterator<Item = Self> + use<> {
+        Self::with_hierarchies(Self::CANDIDATES, query)
+    }
+
+    /// Those that it adds where it has their offloads.
+    pub fn offloaded(query: &Query) -> impl Iterator<Item = Self> + use<> {
+        Self::with_hierarchies(Self::OFFLOADED, query)
+    }
+
+    /// The offload that carries it between nodes, if one does.
+    pub fn offload(self) -> Option<Offload> {
+        if let Offloaded(offload) = self.across().unwrap_or(self) { Some(offload) } else { None }
+    }
+
+    fn with_hierarchies(flat: &'static [Self], query: &Query) -> impl Iterator<Item = Self> + use<> {
         let (largest, smallest) = query.spread.map_or((1, 1), |spread| (spread.largest, spread.smallest));
-        let flat = Self::CANDIDATES.iter();
+        let flat = flat.iter();
         let leaders = flat.clone().filter(move |_| largest > 1).map(Leaders);
         let rails = flat.clone().filter(move |_| smallest > 1).map(Rails);
         flat.copied().chain(leaders).chain(rails)
@@ -120,7 +148,8 @@ impl Algorithm {
     }
 
     fn with_across(self, across: Self) -> Option<Self> {
-        let across = Self::CANDIDATES.iter().find(|&&candidate| candidate == across)?;
+        let across =
+            Self::CANDIDATES.iter().chain(Self::OFFLOADED).find(|&&candidate| candidate == across)?;
         match self {
             Leaders(_) => Some(Leaders(across)),
             Rails(_) => Some(Rails(across)),
@@ -158,6 +187,7 @@ impl Algorithm {
             Bruck => (8, "bruck"),
             Pairwise => (9, "pairwise"),
             Dissemination(_) => (10, "dissemination"),
+            Offloaded(offload) => (11 + offload as u8, offload.into()),
             Leaders(_) => (LEADERS, "leaders"),
             Rails(_) => (RAILS, "rails"),
         }

@@ -1,10 +1,10 @@
 //! Which algorithm serves which collective, and what it promises.
 
-use unisono_core::{Kind, MAX_TEAM_SIZE, Placement, Query, Spread, TeamRank};
+use unisono_core::{Kind, MAX_TEAM_SIZE, Offload, Placement, Query, Spread, TeamRank};
 
 use crate::algorithm::RADICES;
 use crate::builders::{bruck, direct, dissemination, double_tree, halving, hierarchy};
-use crate::builders::{knomial, pairwise, recursive, ring, split};
+use crate::builders::{knomial, offloaded, pairwise, recursive, ring, split};
 use crate::patterns::{Rails, seats};
 use crate::plan::Plan;
 use crate::{Algorithm, Position, Schedule};
@@ -12,6 +12,7 @@ use crate::{Algorithm, Position, Schedule};
 /// How many blocks one rank may handle for each rank of the largest team. Its schedule and its scratch
 /// memory grow with them.
 const MOST_BLOCKS_PER_RANK: u64 = 8;
+const ON_ONE_NODE: &str = "the team is on one node";
 const NOT_FOR_THIS_COLLECTIVE: &str = "it is not an algorithm for this collective";
 
 /// How a reduction combines its contributions. Each promise includes those before it.
@@ -76,11 +77,23 @@ impl Algorithm {
             Builder::Plain(build) => build(&mut plan, me),
             Builder::WithRadix(build, radix) => build(&mut plan, me, radix.into()),
             Builder::Hierarchy(across) => {
-                let rails = Rails::new(me, placement, self.rails(placement.smallest()));
+                let rails =
+                    Rails::new(me, placement, self.rails(placement.smallest()), self.offload().is_some());
                 hierarchy::any(&mut plan, me, &rails, across);
             }
         }
         plan.finish()
+    }
+
+    /// The ranks that enter its offload together with this one, in order, if this one enters it.
+    pub fn party(self, me: TeamRank, placement: &Placement) -> Option<Vec<u32>> {
+        let size = placement.size();
+        if self.across().is_none() {
+            return Some((0..size).collect());
+        }
+        let me = Position { kind: Kind::Barrier, me, size, root: TeamRank(0), in_place: false };
+        let rails = Rails::new(me, placement, self.rails(placement.smallest()), true);
+        rails.is_gate().then(|| (0..rails.nodes()).map(|node| rails.counterpart(node)).collect())
     }
 
     pub(crate) fn implements(self, kind: Kind, placement: &Placement) -> Result<(), &'static str> {
@@ -88,7 +101,7 @@ impl Algorithm {
     }
 
     /// How many ranks of each node cross the network in a hierarchical algorithm.
-    pub(crate) fn rails(self, smallest_node: u32) -> u32 {
+    pub fn rails(self, smallest_node: u32) -> u32 {
         if matches!(self, Self::Rails(_)) { smallest_node } else { 1 }
     }
 
@@ -121,6 +134,8 @@ impl Algorithm {
             (Self::Leaders(across) | Self::Rails(across), _) => across.order(kind, true).min(Order::Ranks),
             (Self::Direct | Self::Split, _) => Order::SinglePass,
             (Self::Ring, _) | (Self::DoubleTree, Kind::Reduce) => Order::Any,
+            // The bracketing follows the aggregators' or the switches' tree, whose branches need not be runs of ranks.
+            (Self::Offloaded(offload), _) if offload != Offload::Multicast => Order::Any,
             _ => Order::Ranks,
         }
     }
@@ -131,10 +146,13 @@ impl Algorithm {
 
     /// `is_even` says that all nodes hold as many members.
     fn builder(self, kind: Kind, nodes: u32, is_even: bool) -> Result<Builder, &'static str> {
-        let Some(across) = self.across() else { return self.flat_builder(kind) };
+        let Some(across) = self.across() else {
+            let builder = self.flat_builder(kind)?;
+            return if self.offload().is_some() && nodes == 1 { Err(ON_ONE_NODE) } else { Ok(builder) };
+        };
         across.flat_builder(hierarchy::between_nodes(kind).ok_or(NOT_FOR_THIS_COLLECTIVE)?)?;
         match (self, kind) {
-            _ if nodes == 1 => Err("the team is on one node"),
+            _ if nodes == 1 => Err(ON_ONE_NODE),
             (Self::Rails(_), _) if !kind.moves_data() => Err("there is no data to share out among rails"),
             (Self::Rails(_), Kind::Gather | Kind::Scatter) => {
                 Err("all data passes through the root, so rails gain nothing")
@@ -147,7 +165,7 @@ impl Algorithm {
     }
 
     fn flat_builder(self, kind: Kind) -> Result<Builder, &'static str> {
-        use {Algorithm::*, Builder::*, Kind::*};
+        use {Algorithm::*, Builder::*, Kind::*, Offload::*};
         if self.radix().is_some_and(|radix| !RADICES.contains(&radix)) {
             return Err("its radix must be 2 to 64");
         }
@@ -178,6 +196,12 @@ impl Algorithm {
             (Bruck, Alltoall) => Plain(bruck::alltoall),
             (Pairwise, Alltoall | Alltoallv) => Plain(pairwise::alltoall),
             (Dissemination(k), Barrier) => WithRadix(dissemination::barrier, k),
+            (Offloaded(Multicast), Broadcast | Fanout) | (Offloaded(Sharp), Broadcast) => {
+                Plain(offloaded::broadcast)
+            }
+            (Offloaded(Multicast), Allgather | Allgatherv) => Plain(offloaded::allgather),
+            (Offloaded(Multicast), Allreduce | Barrier) => Plain(offloaded::reduce_and_release),
+            (Offloaded(_), Allreduce | Barrier) | (Offloaded(Aggregate), Reduce) => Plain(offloaded::combine),
             _ => return Err(NOT_FOR_THIS_COLLECTIVE),
         })
     }

@@ -62,6 +62,10 @@ impl Plan {
         self.schedule.pieces = pieces;
     }
 
+    pub fn ride_on(&mut self, rail: u32) {
+        self.schedule.rail = rail;
+    }
+
     /// The scratch block for that purpose that is as long as block `index`.
     pub fn scratch(&mut self, purpose: Purpose, index: u32) -> Block {
         self.scratch.get(&(purpose, index)).copied().unwrap_or_else(|| {
@@ -120,6 +124,18 @@ impl Plan {
         self.access(&[], &blocks);
         let message = self.incoming(from);
         self.schedule.steps.push(Step::Receive { message, blocks, untouched });
+    }
+
+    pub fn give(&mut self, blocks: impl IntoIterator<Item = Block>) {
+        let blocks: Box<[Block]> = blocks.into_iter().collect();
+        self.access(&blocks, &[]);
+        self.schedule.steps.push(Step::Give { blocks });
+    }
+
+    pub fn take(&mut self, from: Option<u32>, blocks: impl IntoIterator<Item = Block>) {
+        let blocks: Box<[Block]> = blocks.into_iter().collect();
+        self.access(&[], &blocks);
+        self.schedule.steps.push(Step::Take { from: from.map(TeamRank), blocks });
     }
 
     /// The operands in a peer's next message, which has those blocks. `number` tells apart the messages

@@ -85,14 +85,27 @@ pub enum Step<P = TeamRank> {
         /// What is written.
         into: Block,
     },
+    /// Hands the blocks to the route's offload, as one message. A rank does so at most once.
+    Give {
+        /// None, for a message that only signals.
+        blocks: Box<[Block]>,
+    },
+    /// Waits for a message from the offload, and stores it.
+    Take {
+        /// The rank that gave it. Without one, it is the finished combination of what all ranks of this
+        /// [rail](Schedule::rail) gave.
+        from: Option<P>,
+        /// Where its blocks go.
+        blocks: Box<[Block]>,
+    },
 }
 
 impl<P> Step<P> {
     /// The blocks that it reads.
     pub fn reads(&self) -> impl Iterator<Item = &Block> {
         let (listed, inputs): (&[_], &[_]) = match self {
-            Self::Send { blocks, .. } => (blocks, &[]),
-            Self::Receive { .. } => (&[], &[]),
+            Self::Send { blocks, .. } | Self::Give { blocks } => (blocks, &[]),
+            Self::Receive { .. } | Self::Take { .. } => (&[], &[]),
             Self::Reduce { inputs, .. } => (&[], inputs),
             Self::Copy { from, .. } => (std::slice::from_ref(from), &[]),
         };
@@ -105,8 +118,8 @@ impl<P> Step<P> {
     /// The blocks that it writes.
     pub fn writes(&self) -> &[Block] {
         match self {
-            Self::Send { .. } => &[],
-            Self::Receive { blocks, .. } => blocks,
+            Self::Send { .. } | Self::Give { .. } => &[],
+            Self::Receive { blocks, .. } | Self::Take { blocks, .. } => blocks,
             Self::Reduce { into, .. } | Self::Copy { into, .. } => std::slice::from_ref(into),
         }
     }
@@ -129,6 +142,8 @@ pub struct Schedule<P = TeamRank> {
     pub scratch: Vec<u32>,
     /// How many messages this rank receives.
     pub incoming: u32,
+    /// The rail whose ranks it gives to and takes from. It is 0 in a flat algorithm.
+    pub rail: u32,
 }
 
 impl<P: Copy> Schedule<P> {
@@ -150,14 +165,17 @@ impl<P: Copy> Schedule<P> {
                 Step::Reduce { inputs: inputs.iter().map(input).collect(), into, divisor }
             }
             Step::Copy { from, into } => Step::Copy { from, into },
+            Step::Give { blocks } => Step::Give { blocks },
+            Step::Take { from, blocks } => Step::Take { from: from.map(&rename), blocks },
         };
-        let Self { steps, round_ends, pieces, scratch, incoming: count } = self;
+        let Self { steps, round_ends, pieces, scratch, incoming: count, rail } = self;
         Schedule {
             steps: steps.into_iter().map(step).collect(),
             round_ends,
             pieces,
             scratch,
             incoming: count,
+            rail,
         }
     }
 }

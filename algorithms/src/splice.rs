@@ -38,6 +38,14 @@ impl Plan {
                     let blocks = bundles(self, blocks);
                     self.receive(group.peer(message.from.0), blocks);
                 }
+                Step::Give { blocks } => {
+                    let blocks = bundles(self, blocks);
+                    self.give(blocks);
+                }
+                Step::Take { from, blocks } => {
+                    let blocks = bundles(self, blocks);
+                    self.take(from.map(|member| group.peer(member.0)), blocks);
+                }
                 Step::Copy { from, into } => {
                     let pairs = bundle(self, *from).into_iter().zip(bundle(self, *into));
                     pairs.for_each(|(from, into)| self.copy(from, into));

@@ -5,10 +5,14 @@ use unisono_algorithms::Algorithm;
 
 fn every_algorithm() -> impl Iterator<Item = Algorithm> {
     let with_radix = (2..=64).flat_map(|radix| [Knomial(radix), Recursive(radix), Dissemination(radix)]);
-    let hierarchical = Algorithm::CANDIDATES.iter().flat_map(|across| [Leaders(across), Rails(across)]);
+    let hierarchical = Algorithm::CANDIDATES
+        .iter()
+        .chain(Algorithm::OFFLOADED)
+        .flat_map(|across| [Leaders(across), Rails(across)]);
     [Direct, Split, Halving, Ring, DoubleTree, Bruck, Pairwise]
         .into_iter()
         .chain(with_radix)
+        .chain(Algorithm::OFFLOADED.iter().copied())
         .chain(hierarchical)
 }
 

@@ -1,9 +1,10 @@
 //! The `UNISONO_*` settings. One table parses them and documents them.
 
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::{Error, Kind, Result, text};
+use crate::{Error, Kind, Offload, Result, text};
 
 /// How much is written to standard error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
@@ -73,6 +74,13 @@ pub struct Settings {
     pub rendezvous_min: u64,
     pub caching: Caching,
     pub gpu_scratch: u64,
+    /// In the order of [`Offload::ALL`].
+    pub offloads: Vec<Offload>,
+    /// Bytes in a nanosecond.
+    pub link_rate: Option<f64>,
+    pub multicast_groups: u32,
+    pub aggregator: Option<String>,
+    pub aggregator_key: Option<PathBuf>,
 }
 
 /// One row of [`TABLE`].
@@ -159,6 +167,19 @@ table! {
     "UNISONO_GPU_SCRATCH" => gpu_scratch, "32M", gpu_scratch,
         "How much of a GPU buffer goes at a time where peers cannot map it, or it crosses the network: from `64k` \
          to `1G`. A call that needs scratch memory takes twice this on its GPU, and up to eight times across nodes.";
+    "UNISONO_OFFLOADS" => offloads, "all", offloads,
+        "The offloads that may be used, with commas between them: `multicast`, `aggregate`, `atomics` and `sharp`; \
+         or `none`.";
+    "UNISONO_LINK_RATE" => link_rate, "auto", |value| unless("auto", value, text::rate),
+        "What a node's link to the network carries, such as `25Gbit`, for the choice of routes. \
+         The default is the speed of its ports or its interface, or the rate to which that is shaped.";
+    "UNISONO_MULTICAST_GROUPS" => multicast_groups, "8", |value| text::integer(value, 1..=1024),
+        "The most multicast groups that a rank joins. Beyond that, teams share them.";
+    "UNISONO_AGGREGATOR" => aggregator, "none", |value| unless("none", value, word),
+        "Where this rank's `unisono aggregate` listens, such as `dpu7` or `10.1.0.9:7477`. \
+         In a tree of them, it names the nearest.";
+    "UNISONO_AGGREGATOR_KEY" => aggregator_key, "none", |value| unless("none", value, |path| Ok(path.trim().into())),
+        "The file that holds a key which the aggregator accepts.";
 }
 
 /// The most ports that one rank uses.
@@ -243,6 +264,14 @@ fn gpu_scratch(value: &str) -> Result<u64> {
     let bytes = Some(text::bytes(value)?).filter(|bytes| (64 << 10..=1 << 30).contains(bytes));
     let bytes = bytes.ok_or_else(|| Error::invalid(format_args!("{value:?} is not between 64k and 1G")));
     bytes.map(|bytes| bytes.next_multiple_of(4096))
+}
+
+fn offloads(value: &str) -> Result<Vec<Offload>> {
+    let each = Offload::ALL.iter().map(|offload| (offload.into(), std::slice::from_ref(offload)));
+    let known = || each.clone().chain([("all", Offload::ALL), ("none", &[])]);
+    let named =
+        list(value)?.iter().map(|name| text::choose("offload", name, known())).collect::<Result<Vec<_>>>()?;
+    Ok(Offload::ALL.iter().copied().filter(|offload| named.concat().contains(offload)).collect())
 }
 
 fn caching(value: &str) -> Result<Caching> {

@@ -78,6 +78,27 @@ pub fn duration(text: &str) -> Result<Duration> {
     parsed.ok_or_else(|| Error::invalid(format_args!("{text:?} is not a time such as 30, 500ms or 2min")))
 }
 
+/// A rate such as `100Gbit`, `25 Gb/s` or `1.5GB/s`, in bytes for each nanosecond. Its prefix is decimal.
+pub fn rate(text: &str) -> Result<f64> {
+    let refuse =
+        |cause: &str| Error::invalid(format_args!("{text:?} is not a rate such as 100Gbit or 12GB/s{cause}"));
+    let typed = text.trim();
+    let (number, unit) = typed.split_at(typed.find(char::is_alphabetic).unwrap_or(typed.len()));
+    let power = "kmgt".find(unit.chars().next().unwrap_or('?').to_ascii_lowercase());
+    let (prefix, unit) = unit.split_at(power.is_some().into());
+    let bits = match unit.to_ascii_lowercase().as_str() {
+        "bit" | "bit/s" | "bits/s" | "bps" => 1.0,
+        "byte/s" | "bytes/s" => 8.0,
+        "b/s" if matches!(prefix, "m" | "g" | "t") => return Err(refuse(": it could mean bits or bytes")),
+        "b/s" if unit.starts_with('B') => 8.0,
+        "b/s" => 1.0,
+        "" | "b" => return Err(refuse(": it could mean bits or bytes")),
+        _ => return Err(refuse("")),
+    };
+    let number = number.trim().parse().ok().filter(|&number: &f64| number > 0.0).ok_or_else(|| refuse(""))?;
+    Ok(number * bits * 1e3_f64.powi(power.map_or(0, |power| power as i32 + 1)) / 8e9)
+}
+
 /// On or off.
 pub fn switch(text: &str) -> Result<bool> {
     let on = ["1", "on", "yes", "y", "true"].map(|word| (word, true));

@@ -27,6 +27,7 @@ pub fn any(plan: &mut Plan, me: Position, rails: &Rails, across: Algorithm) {
     let node = rails.position(between_nodes(me.kind).expect("the catalog serves no other"));
     let schedule = across.schedule(node, &Placement::filled(node.size, 1));
     let team = Hierarchy { me, rails, node, schedule };
+    plan.ride_on(rails.own);
     if team.has_pieces() {
         plan.cut_into(rails.count * team.schedule.pieces);
     }

@@ -8,6 +8,7 @@ pub mod double_tree;
 pub mod halving;
 pub mod hierarchy;
 pub mod knomial;
+pub mod offloaded;
 pub mod pairwise;
 pub mod recursive;
 pub mod ring;

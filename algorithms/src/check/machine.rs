@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use unisono_core::Kind;
 
 use super::flaw::require;
+use super::offload::Offload;
 use super::spec::{Length, PerBlock, Spec};
 use super::values::{Value, Values};
 use super::{Fault, Flaw};
@@ -17,7 +18,7 @@ use crate::{Block, Incoming, Input, Order, Schedule, Step};
 /// A bit for each rank that is known to have entered. Empty where the collective moves data.
 type Entered = Vec<u64>;
 
-struct Message {
+pub struct Message {
     blocks: Vec<(Value, Length)>,
     entered: Entered,
 }
@@ -41,6 +42,7 @@ pub struct Machine<'a> {
     ranks: Vec<Rank>,
     runnable: Vec<u32>,
     values: Values,
+    offload: Offload,
 }
 
 impl<'a> Machine<'a> {
@@ -64,7 +66,8 @@ impl<'a> Machine<'a> {
             }
         };
         let ranks = (0..).zip(schedules).map(start).collect();
-        Self { spec, schedules, ranks, runnable: (0..spec.size()).collect(), values: Values::default() }
+        let (runnable, offload) = ((0..spec.size()).collect(), Offload::new(schedules));
+        Self { spec, schedules, ranks, runnable, values: Values::default(), offload }
     }
 
     /// Runs every rank to its end.
@@ -72,6 +75,7 @@ impl<'a> Machine<'a> {
         while let Some(rank) = self.runnable.pop() {
             self.advance(rank)?;
         }
+        self.offload.check_end()?;
         let mut ranks = (0..).zip(&self.ranks);
         if let Some((rank, (from, lane))) = ranks.clone().find_map(|(rank, it)| Some((rank, it.waits_for?))) {
             return Err(Flaw::new(Fault::Deadlock, rank, format_args!("it waits for lane {lane} of {from}")));
@@ -116,21 +120,19 @@ impl<'a> Machine<'a> {
     fn advance(&mut self, rank: u32) -> Result<(), Flaw> {
         let schedule = &self.schedules[rank as usize];
         while let Some(step) = schedule.steps.get(self.ranks[rank as usize].next_step) {
-            if !self.ranks[rank as usize].is_ready_for(step) {
+            if !self.ranks[rank as usize].is_ready_for(step) || !self.perform(rank, step)? {
                 break;
             }
-            self.perform(rank, step)?;
             self.ranks[rank as usize].finish_step(schedule);
         }
         Ok(())
     }
 
-    fn perform(&mut self, rank: u32, step: &Step) -> Result<(), Flaw> {
+    /// False if it waits for the offload.
+    fn perform(&mut self, rank: u32, step: &Step) -> Result<bool, Flaw> {
         match step {
             Step::Send { to, lane, blocks, .. } => {
-                let blocks = blocks.iter().map(|&block| self.read(rank, block)).collect::<Result<_, _>>()?;
-                let entered = self.ranks[rank as usize].entered_before_round.clone();
-                let message = Rc::new(Message { blocks, entered });
+                let message = Rc::new(self.compose(rank, blocks)?);
                 for peer in to {
                     let receiver = &mut self.ranks[peer.index()];
                     receiver.inbox.insert((rank, *lane), Rc::clone(&message));
@@ -159,18 +161,40 @@ impl<'a> Machine<'a> {
                 let data = self.read(rank, *from)?;
                 *self.memory(rank, *into) = Some(self.fit(rank, data, *into)?);
             }
+            Step::Give { blocks } => {
+                let message = self.compose(rank, blocks)?;
+                self.runnable.extend(self.offload.give(rank, message)?);
+            }
+            Step::Take { from, blocks } => {
+                let Some(messages) = self.offload.take(rank, *from)? else { return Ok(false) };
+                messages.iter().try_for_each(|message| self.hear(rank, message, blocks.len()))?;
+                let divisor = if from.is_some() { 1 } else { self.spec.size() };
+                for (at, &into) in blocks.iter().enumerate() {
+                    let operands = messages.iter().map(|message| self.fit(rank, message.blocks[at], into));
+                    let operands = operands.collect::<Result<_, _>>()?;
+                    *self.memory(rank, into) = Some(self.values.combine(rank, operands, divisor)?);
+                }
+            }
         }
-        Ok(())
+        Ok(true)
+    }
+
+    fn compose(&mut self, rank: u32, blocks: &[Block]) -> Result<Message, Flaw> {
+        let blocks = blocks.iter().map(|&block| self.read(rank, block)).collect::<Result<_, _>>()?;
+        Ok(Message { blocks, entered: self.ranks[rank as usize].entered_before_round.clone() })
     }
 
     /// Takes a message that has come, and that must have `blocks` blocks.
     fn take(&mut self, rank: u32, incoming: &Incoming, blocks: usize) -> Result<Rc<Message>, Flaw> {
-        let me = &mut self.ranks[rank as usize];
-        let message = me.inbox.remove(&key(incoming)).expect("the step was ready");
-        let sent = message.blocks.len();
-        require!(sent == blocks, LengthMismatch, rank, "{incoming:?} has {sent} blocks, not {blocks}");
+        let message = self.ranks[rank as usize].inbox.remove(&key(incoming)).expect("the step was ready");
+        self.hear(rank, &message, blocks).map(|()| message)
+    }
+
+    fn hear(&mut self, rank: u32, message: &Message, blocks: usize) -> Result<(), Flaw> {
+        let (me, sent) = (&mut self.ranks[rank as usize], message.blocks.len());
+        require!(sent == blocks, LengthMismatch, rank, "a message has {sent} blocks, not {blocks}");
         me.entered.iter_mut().zip(&message.entered).for_each(|(ours, theirs)| *ours |= theirs);
-        Ok(message)
+        Ok(())
     }
 
     fn read(&mut self, rank: u32, block: Block) -> Result<(Value, Length), Flaw> {
@@ -199,7 +223,7 @@ impl Rank {
         let inputs = match step {
             Step::Receive { message, .. } => &[Input::Message(*message)][..],
             Step::Reduce { inputs, .. } => inputs,
-            Step::Send { .. } | Step::Copy { .. } => &[],
+            Step::Send { .. } | Step::Copy { .. } | Step::Give { .. } | Step::Take { .. } => &[],
         };
         for input in &inputs[self.arrived..] {
             if let Input::Message(message) = input

@@ -2,6 +2,7 @@
 
 mod flaw;
 mod machine;
+mod offload;
 mod rules;
 mod spec;
 mod values;

@@ -63,7 +63,7 @@ fn check_messages(spec: &Spec, rank: u32, schedule: &Schedule) -> Result<(), Fla
                     Input::Local(_) => None,
                 }));
             }
-            Step::Copy { .. } => {}
+            Step::Copy { .. } | Step::Give { .. } | Step::Take { .. } => {}
         }
     }
     let mut received = vec![0; spec.ranks.len()];

@@ -1,6 +1,6 @@
 //! What a collective costs whose ranks span nodes.
 
-use unisono_core::{Kind, Query, Spread};
+use unisono_core::{Kind, Query, Spread, Tender};
 
 use super::model::{Model, RELAY_NS, Work};
 use crate::Algorithm;
@@ -10,7 +10,7 @@ impl Algorithm {
     pub(super) fn flat_across_nodes(self, query: &Query, spread: Spread) -> Model {
         let crosses_once_a_node = match self {
             Self::Direct => query.kind.is_rooted(),
-            Self::Ring | Self::Knomial(_) => spread.consecutive,
+            Self::Ring | Self::Knomial(_) | Self::Offloaded(_) => spread.consecutive,
             _ => false,
         };
         let far_share = f64::from(query.ranks - spread.largest) / f64::from(query.ranks - 1);
@@ -20,9 +20,15 @@ impl Algorithm {
     }
 
     /// Nanoseconds for a hierarchical algorithm that runs `across` on each rail.
-    pub(super) fn hierarchical_cost(self, across: Self, query: &Query, spread: Spread) -> f64 {
+    pub(super) fn hierarchical_cost(
+        self,
+        across: Self,
+        query: &Query,
+        spread: Spread,
+        tender: Option<&Tender>,
+    ) -> f64 {
         if spread.largest == 1 {
-            return across.cost(query);
+            return across.cost_with(query, tender);
         }
         let rails = self.rails(spread.smallest);
         let node = Model::new(&Query { ranks: spread.largest, ..*query });
@@ -37,11 +43,11 @@ impl Algorithm {
         let mut network = Model::new(&Query { ranks: spread.nodes, link: spread.network, ..*query })
             .shared_by(rails.into());
         network.block *= bundle;
-        let crossing = across.work(&network, query.kind);
+        let crossing = across.crossing(query, &network, tender, [rails; 2]);
         let on_node = gates.work(query.kind, query.ranks);
         // While the NIC serves the other rails, a gate gets on with the next fragment on its node.
-        let idle = network.streaming(crossing) * (1.0 - 1.0 / f64::from(rails));
-        node.time(on_node) + RELAY_NS + network.time(crossing) - idle.min(node.streaming(on_node))
+        let idle = crossing.streaming * (1.0 - 1.0 / f64::from(rails));
+        node.time(on_node) + RELAY_NS + crossing.time - idle.min(node.streaming(on_node))
     }
 }
 

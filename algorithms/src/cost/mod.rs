@@ -2,25 +2,56 @@
 
 mod hierarchy;
 mod model;
+mod offload;
 mod phases;
 
-use unisono_core::{Kind, Query};
+use unisono_core::{Kind, Query, Tender};
 
 use crate::Algorithm;
 use model::{Model, Work};
 
+/// What a flat algorithm takes, alone or as a hierarchy's phase between nodes.
+struct Crossing {
+    time: f64,
+    /// See [`Model::streaming`].
+    streaming: f64,
+}
+
+impl Crossing {
+    fn of(model: &Model, work: Work) -> Self {
+        Self { time: model.time(work), streaming: model.streaming(work) }
+    }
+}
+
 impl Algorithm {
-    /// The modelled time of such a call in nanoseconds; infinite if it does not [serve](Self::serves) it.
+    /// The modelled time of such a call in nanoseconds; infinite if it does not [serve](Self::serves) it,
+    /// or needs an offload.
     pub fn cost(self, query: &Query) -> f64 {
-        if self.serves(query).is_err() {
+        self.cost_with(query, None)
+    }
+
+    /// The same, given what its offload can do.
+    pub fn cost_with(self, query: &Query, tender: Option<&Tender>) -> f64 {
+        if self.serves(query).is_err() || self.offload().is_some() && tender.is_none() {
             return f64::INFINITY;
         }
         let model = match (self.across(), query.spread) {
             (_, None) => Model::new(query),
             (None, Some(spread)) => self.flat_across_nodes(query, spread),
-            (Some(across), Some(spread)) => return self.hierarchical_cost(across, query, spread),
+            (Some(across), Some(spread)) => return self.hierarchical_cost(across, query, spread, tender),
         };
-        if query.ranks <= 1 { model.local(model.block) } else { model.time(self.work(&model, query.kind)) }
+        if query.ranks <= 1 {
+            return model.local(model.block);
+        }
+        self.crossing(query, &model, tender, [query.spread.map_or(1, |spread| spread.largest), 1]).time
+    }
+
+    /// `sharing` is how many ranks of a node use its NIC, and how many rails they form.
+    fn crossing(self, query: &Query, model: &Model, tender: Option<&Tender>, sharing: [u32; 2]) -> Crossing {
+        match self.offload().zip(tender) {
+            Some(offload) => offload::crossing(offload, query, model, sharing),
+            None => Crossing::of(model, self.work(model, query.kind)),
+        }
     }
 
     fn work(self, model: &Model, kind: Kind) -> Work {

@@ -7,7 +7,7 @@ use crate::Position;
 /// The rails of a team, as one rank sees them.
 ///
 /// A rail joins one rank of each node, its gate there. Where a node has more members than there are rails,
-/// the rest ride with its gates in turn. The root is a gate of rail 0.
+/// the rest ride with its gates in turn. The root is a gate of rail 0, unless the gates are fixed.
 pub struct Rails<'a> {
     me: Position,
     placement: &'a Placement,
@@ -21,11 +21,12 @@ pub struct Rails<'a> {
 }
 
 impl<'a> Rails<'a> {
-    /// No node has fewer than `count` members.
-    pub fn new(me: Position, placement: &'a Placement, count: u32) -> Self {
+    /// No node has fewer than `count` members. If the gates `are_fixed`, they are the same for every root.
+    pub fn new(me: Position, placement: &'a Placement, count: u32, are_fixed: bool) -> Self {
         let [node, roots_node] = [me.me, me.root].map(|rank| placement.node_of(rank));
         let roots_index =
-            placement.members(roots_node).take_while(|&member| member != me.root).count() as u32;
+            placement.members(roots_node).take_while(|&member| member != me.root && !are_fixed).count()
+                as u32;
         let mut rails = Self { me, placement, roots_node, roots_index, count, node, own: 0 };
         rails.own = (0..).take_while(|&seat| rails.seated(node, seat) != me.rank()).count() as u32 % count;
         rails

@@ -10,7 +10,7 @@ use unisono_core::{Kind, Result, Settings};
 use crate::{assert_refused, seeded};
 
 /// A value other than the default for each setting.
-const EXAMPLES: [(&str, &str); 24] = [
+const EXAMPLES: [(&str, &str); 29] = [
     ("UNISONO_TRANSPORTS", "shm,tcp"),
     ("UNISONO_ROUTE", "allreduce=ring,broadcast=knomial:4"),
     ("UNISONO_TIMEOUT", "500ms"),
@@ -35,6 +35,12 @@ const EXAMPLES: [(&str, &str); 24] = [
     ("UNISONO_RENDEZVOUS_MIN", "1m"),
     ("UNISONO_REGISTRATION_CACHE", "separate"),
     ("UNISONO_GPU_SCRATCH", "64k"),
+    ("UNISONO_OFFLOADS", "atomics,multicast"),
+    ("UNISONO_LINK_RATE", "2.5Gbit"),
+    ("UNISONO_MULTICAST_GROUPS", "2"),
+    ("UNISONO_AGGREGATOR", "dpu7:7477"),
+    // Letter case matters in a path, so this has no letters.
+    ("UNISONO_AGGREGATOR_KEY", "/1/2"),
 ];
 
 fn parse(variables: &[(&str, &str)]) -> Result<(Settings, Vec<String>)> {

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use proptest::prelude::*;
-use unisono_core::text::{bytes, duration, show_bytes, switch};
+use unisono_core::text::{bytes, duration, rate, show_bytes, switch};
 use unisono_core::{Kind, Op, Scalar};
 
 use crate::{assert_refused, seeded};
@@ -73,5 +73,18 @@ proptest! {
     #[test]
     fn a_size_that_is_shown_reads_back(digits: u64, shift in 0..64) {
         prop_assert_eq!(bytes(&show_bytes(digits << shift)), Ok(digits << shift));
+    }
+}
+
+#[test]
+fn a_rate_is_read_in_bits_or_bytes_and_never_guessed() {
+    for typed in ["100Gbit", "100 gbit/s", " 100GBPS\r", "100Gb/s", "12.5GB/s", "100000Mbit", "0.1Tbit"] {
+        assert_eq!(rate(typed), Ok(12.5), "{typed:?}");
+    }
+    for typed in ["100", "100G", "100gb/s", "100GB"] {
+        assert!(rate(typed).unwrap_err().to_string().contains("bits or bytes"), "{typed:?}");
+    }
+    for typed in ["", "fast", "0Gbit", "-1Gbit", "1,5Gbit", "1 0Gbit", "1µbit"] {
+        assert!(rate(typed).is_err(), "{typed:?}");
     }
 }

@@ -4,6 +4,7 @@
 //! runs everything else. They send the same messages, so each rank picks for itself.
 
 mod buffers;
+mod crossing;
 mod mailbox;
 mod pace;
 mod packer;
@@ -21,6 +22,7 @@ use unisono_core::{
 use unisono_reduce::Spare;
 
 use crate::arguments::Geometry;
+pub use crossing::Seat;
 pub use mailbox::Mailbox;
 pub use pace::Pace;
 use packer::Packer;
@@ -169,7 +171,7 @@ pub fn messages(step: &Step<ContextRank>) -> impl Iterator<Item = &Incoming<Cont
     let (received, inputs): (_, &[_]) = match step {
         Step::Receive { message, .. } => (Some(message), &[]),
         Step::Reduce { inputs, .. } => (None, inputs),
-        Step::Send { .. } | Step::Copy { .. } => (None, &[]),
+        Step::Send { .. } | Step::Copy { .. } | Step::Give { .. } | Step::Take { .. } => (None, &[]),
     };
     received.into_iter().chain(inputs.iter().filter_map(|input| match input {
         Input::Message(message) => Some(message),

@@ -5,7 +5,7 @@ use unisono_core::{Compute, ContextRank, Key, Loan, Result, Transport};
 
 use super::buffers::Buffers;
 use super::steps::Turn;
-use super::{Executor, Outcome, Pace, Packer, Progress, Whole, Work};
+use super::{Executor, Outcome, Pace, Packer, Progress, Seat, Whole, Work};
 
 /// How many fragments the first stage may be ahead of the last. Each has its own scratch memory.
 const WINDOW: usize = 16;
@@ -51,6 +51,8 @@ pub struct Books {
     pub offers: Vec<(ContextRank, Key)>,
     /// The blocks in a device's memory that a NIC may be writing.
     pub landings: Vec<*const u8>,
+    /// Absent unless this rank enters an offload.
+    pub seat: Option<Seat>,
 }
 
 /// The state of one call. Its memory is kept for the next.

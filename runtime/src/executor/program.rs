@@ -25,7 +25,7 @@ pub struct Program {
 impl Program {
     pub fn new(schedule: Schedule<ContextRank>) -> Self {
         let steps = &schedule.steps;
-        let is_send = |index: usize| matches!(steps.get(index), Some(Step::Send { .. }));
+        let is_send = |index: usize| matches!(steps.get(index), Some(Step::Send { .. } | Step::Give { .. }));
         let ends_round = |end: usize| schedule.round_ends.binary_search(&(end as u32)).is_ok();
         let stage_ends =
             (1..=steps.len()).filter(|&end| ends_round(end) || is_send(end - 1) && !is_send(end)).collect();
@@ -47,7 +47,7 @@ impl Program {
     pub fn weight(&self) -> usize {
         let weight = |step: &Step<_>| match step {
             Step::Send { to, blocks, .. } => to.len() + blocks.len(),
-            Step::Receive { blocks, .. } => blocks.len(),
+            Step::Receive { blocks, .. } | Step::Give { blocks } | Step::Take { blocks, .. } => blocks.len(),
             Step::Reduce { inputs, .. } => 2 * inputs.len(),
             Step::Copy { .. } => 0,
         };
@@ -63,5 +63,6 @@ fn is_short(step: &Step<ContextRank>) -> bool {
             messages(step).all(|message| senders.insert(message.from))
         }
         Step::Copy { .. } => true,
+        Step::Give { .. } | Step::Take { .. } => false,
     }
 }

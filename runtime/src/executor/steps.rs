@@ -51,6 +51,8 @@ impl<'a, T: Transport, C: Compute> Turn<'a, T, C> {
         if !self.cursor.launched {
             self.cursor.launched = match step {
                 Step::Send { to, lane, constant, .. } => return self.send(to, *lane, blocks, *constant),
+                Step::Give { .. } => return self.give(blocks),
+                Step::Take { from, .. } => return self.collect(*from, blocks),
                 Step::Receive { message, untouched, .. } => self.receive(message, blocks, *untouched)?,
                 Step::Reduce { inputs, into, divisor } => self.reduce(inputs, into, *divisor)?,
                 Step::Copy { from, into } => self.copy(from, into).map(|()| true)?,
@@ -110,14 +112,9 @@ impl<'a, T: Transport, C: Compute> Turn<'a, T, C> {
         let from = match self.lone_address(blocks) {
             Some(address) => address,
             None => {
-                let (staged, mut filled) = (self.executor.staging.reserve(len), 0);
-                for span in self.spans(blocks) {
-                    // SAFETY: see `take`.
-                    unsafe {
-                        span.load(self.work, self.buffers, staged.add(filled), &mut self.executor.packer)
-                    }?;
-                    filled += span.len;
-                }
+                let staged = self.executor.staging.reserve(len);
+                // SAFETY: see `take`.
+                unsafe { self.load(blocks, staged) }?;
                 staged
             }
         };
@@ -179,16 +176,36 @@ impl<'a, T: Transport, C: Compute> Turn<'a, T, C> {
             Some(into) if into.cast_const() == from => {}
             // SAFETY: see `take`.
             Some(into) => unsafe { self.put(from, into, len) },
-            None => {
-                let mut used = 0;
-                for span in self.spans(blocks) {
-                    // SAFETY: see `take`.
-                    unsafe { span.store(self.work, from.add(used), &mut self.executor.packer) }?;
-                    used += span.len;
-                }
-            }
+            // SAFETY: see `take`.
+            None => unsafe { self.store(blocks, from) }?,
         }
         Ok(true)
+    }
+
+    /// Copies this fragment of each block out, as it travels.
+    ///
+    /// # Safety
+    /// As for [`Turn::take`], and `into` has room for them.
+    pub(super) unsafe fn load(&mut self, blocks: &[Block], mut into: *mut u8) -> Result<()> {
+        for span in self.spans(blocks) {
+            // SAFETY: the caller's promise.
+            unsafe { span.load(self.work, self.buffers, into, &mut self.executor.packer) }?;
+            into = into.wrapping_add(span.len);
+        }
+        Ok(())
+    }
+
+    /// The reverse of [`Turn::load`].
+    ///
+    /// # Safety
+    /// As for [`Turn::take`], and `from` holds them.
+    pub(super) unsafe fn store(&mut self, blocks: &[Block], mut from: *const u8) -> Result<()> {
+        for span in self.spans(blocks) {
+            // SAFETY: the caller's promise.
+            unsafe { span.store(self.work, from, &mut self.executor.packer) }?;
+            from = from.wrapping_add(span.len);
+        }
+        Ok(())
     }
 
     fn offer(&mut self, message: &Message, blocks: &[Block], into: *mut [u8]) {
@@ -423,7 +440,7 @@ impl<'a, T: Transport, C: Compute> Turn<'a, T, C> {
     }
 
     #[inline(always)]
-    fn envelope(&self, part: Part, blocks: &[Block]) -> Envelope {
+    pub(super) fn envelope(&self, part: Part, blocks: &[Block]) -> Envelope {
         let mut envelope = self.work.envelope_of(part);
         if self.work.call.kind.is_uneven() {
             envelope.bytes = blocks.iter().map(|block| self.buffers.len(block) as u64).sum();
@@ -438,7 +455,7 @@ impl<'a, T: Transport, C: Compute> Turn<'a, T, C> {
     }
 
     #[inline(always)]
-    fn fragment_len(&self, blocks: &[Block]) -> usize {
+    pub(super) fn fragment_len(&self, blocks: &[Block]) -> usize {
         self.spans(blocks).map(|span| span.len).sum()
     }
 
@@ -455,6 +472,7 @@ impl<'a, T: Transport, C: Compute> Turn<'a, T, C> {
 fn blocks_of(step: &Step<ContextRank>) -> &[Block] {
     match step {
         Step::Send { blocks, .. } | Step::Receive { blocks, .. } => blocks,
+        Step::Give { blocks } | Step::Take { blocks, .. } => blocks,
         Step::Reduce { into, .. } | Step::Copy { into, .. } => slice::from_ref(into),
     }
 }

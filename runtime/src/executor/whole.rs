@@ -162,6 +162,7 @@ impl Whole {
                 Step::Copy { from, into } => {
                     executor.compute.copy(address(work, from), address(work, into), len)
                 }
+                Step::Give { .. } | Step::Take { .. } => unreachable!("a flat program enters no offload"),
             }
         }
         Some(())

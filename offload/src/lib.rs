@@ -1,0 +1,1 @@
+//! The providers of each [`Offload`](unisono_core::Offload). Their protocols do no I/O.

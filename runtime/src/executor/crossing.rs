@@ -1,0 +1,64 @@
+//! The steps that an offload carries.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use unisono_algorithms::Block;
+use unisono_core::{Compute, Conduit, ContextRank, Envelope, Part, Piece, Snag, Transport};
+
+use super::steps::Turn;
+use super::{Fault, Outcome, mismatch};
+
+/// This rank's place in an offload, for one call.
+#[derive(Clone)]
+pub struct Seat {
+    pub conduit: Rc<RefCell<Box<dyn Conduit>>>,
+    /// See [`Piece::root`].
+    pub root: ContextRank,
+    /// The members before and after this one, round the party.
+    pub neighbours: [ContextRank; 2],
+}
+
+impl Seat {
+    /// Runs `action` on the conduit, in the course of the call `ours`.
+    pub fn enter<R>(
+        &self,
+        ours: &Envelope,
+        action: impl FnOnce(&mut dyn Conduit) -> Result<R, Snag>,
+    ) -> Outcome<R> {
+        action(&mut **self.conduit.borrow_mut()).map_err(|snag| match snag {
+            Snag::Mismatch(peer, theirs) => mismatch(peer, theirs, *ours),
+            Snag::Failed(error) => Box::new(Fault::Local(error)),
+        })
+    }
+}
+
+impl<T: Transport, C: Compute> Turn<'_, T, C> {
+    /// True if the offload has taken this fragment.
+    pub(super) fn give(&mut self, blocks: &[Block]) -> Outcome<bool> {
+        let (seat, piece) = self.piece(blocks);
+        // SAFETY: see `take`, and the conduit shows as many bytes as the piece has.
+        let mut fill = |into: &mut [u8]| unsafe { self.load(blocks, into[..piece.len].as_mut_ptr()) };
+        seat.enter(&piece.envelope, |conduit| conduit.give(&piece, &mut fill))
+    }
+
+    /// True if this fragment has come, and is stored.
+    pub(super) fn collect(&mut self, from: Option<ContextRank>, blocks: &[Block]) -> Outcome<bool> {
+        let (seat, piece) = self.piece(blocks);
+        // SAFETY: as above.
+        let mut drain = |from: &[u8]| unsafe { self.store(blocks, from[..piece.len].as_ptr()) };
+        seat.enter(&piece.envelope, |conduit| conduit.take(from, &piece, &mut drain))
+    }
+
+    fn piece(&self, blocks: &[Block]) -> (Seat, Piece) {
+        let seat = self.books.seat.clone().expect("a rank with such steps is given a seat");
+        let piece = Piece {
+            envelope: self.envelope(Part::default(), blocks),
+            root: seat.root,
+            fragment: self.cursor.fragment as u64,
+            len: self.fragment_len(blocks),
+            is_last: !self.buffers.has_fragment(blocks, self.cursor.fragment + 1),
+        };
+        (seat, piece)
+    }
+}
