@@ -11,7 +11,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
-use unisono_core::{Alarm, Error, Result};
+use unisono_core::{Alarm, ContextRank, Error, Result};
 
 use crate::hub::Hub;
 
@@ -86,6 +86,16 @@ impl Post {
         } else if state.hub.wires.circuits.is_some() {
             state.hub.poll_wires();
         }
+    }
+
+    pub fn is_gone(&self, peer: ContextRank) -> bool {
+        // Without the agent, nobody would hear of a peer's end.
+        self.must_stop.load(Relaxed)
+            || self.visit(|hub| {
+                hub.inquire(peer);
+                hub.poll_all();
+                hub.require(peer).is_err()
+            })
     }
 
     pub fn start_agent(self: &Arc<Self>) -> Result<JoinHandle<()>> {

@@ -91,6 +91,18 @@ impl Network {
         hub.wires.circuits.is_some() && hub.options.most_circuits.is_none_or(|most| peers <= most)
     }
 
+    /// Whether this rank's device applies atomics, for peers and for itself.
+    pub fn has_atomics(&self) -> bool {
+        self.post.lock().hub.wires.circuits.as_ref().is_some_and(|circuits| circuits.has_atomics())
+    }
+
+    /// Tells any thread whether a peer has died or left. A peer that it is asked about is watched from then
+    /// on. Once the network has ended, every peer is gone.
+    pub fn observer(&self) -> impl Fn(ContextRank) -> bool + Send + use<> {
+        let post = Arc::downgrade(&self.post);
+        move |peer| post.upgrade().is_none_or(|post| post.is_gone(peer))
+    }
+
     /// Whether puts to a peer are stored in the order made, and before any later operation acts.
     pub fn keeps_order(&self) -> bool {
         self.post.lock().hub.wires.circuits.is_none()
