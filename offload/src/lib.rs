@@ -1,1 +1,3 @@
 //! The providers of each [`Offload`](unisono_core::Offload). Their protocols do no I/O.
+
+pub mod aggregate;
