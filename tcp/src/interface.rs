@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::path::Path;
 
 use bytemuck::{Pod, Zeroable};
 use unisono_core::{Error, Finding, Result, Settings};
+
+use crate::device::Device;
 
 const MOST_CANDIDATES: usize = 8;
 /// The bits before an IPv4 address that is written as IPv6.
@@ -17,11 +18,11 @@ const MAPPED_BITS: u32 = 96;
 pub struct Candidate {
     address: [u8; 16],
     /// Zero for no candidate.
-    prefix: u8,
+    prefix: u16,
     /// A bridge mostly leads to this machine's containers.
-    is_bridge: u8,
+    is_bridge: u16,
     /// Zero if unknown.
-    pub gigabits: u16,
+    megabits: u32,
 }
 
 /// What a rank tells the others.
@@ -41,7 +42,7 @@ impl Candidate {
             IpAddr::V4(address) => (address.to_ipv6_mapped(), prefix.saturating_add(MAPPED_BITS as u8)),
             IpAddr::V6(address) => (address, prefix),
         };
-        Self { address: address.octets(), prefix, is_bridge: 0, gigabits: 0 }
+        Self { address: address.octets(), prefix: prefix as u16, is_bridge: 0, megabits: 0 }
     }
 
     pub fn address(&self) -> Ipv6Addr {
@@ -54,7 +55,7 @@ impl Candidate {
 
     /// Greater is better.
     fn merit(&self) -> impl Ord + use<> {
-        (self.is_bridge == 0, self.gigabits, self.address().to_canonical().is_ipv4())
+        (self.is_bridge == 0, self.megabits, self.address().to_canonical().is_ipv4())
     }
 }
 
@@ -111,8 +112,8 @@ pub fn choose(all: &[Choices], me: usize) -> Result<Candidate> {
 /// Says which interfaces a job of several nodes could use.
 pub fn probe(settings: &Settings) -> Vec<Finding> {
     let describe = |(name, candidate): &(String, Candidate)| {
-        let speed =
-            if candidate.gigabits > 0 { format!(", {} Gb/s", candidate.gigabits) } else { String::new() };
+        let gigabits = f64::from(candidate.megabits) / 1000.0;
+        let speed = if gigabits > 0.0 { format!(", {gigabits} Gb/s") } else { String::new() };
         format!("{name} ({}{speed})", candidate.address().to_canonical())
     };
     let outcome = allowed(settings).map(|all| match &all[..] {
@@ -163,13 +164,10 @@ fn survey(interface: if_addrs::Interface) -> Option<(String, Candidate)> {
         if_addrs::IfAddr::V6(address) if address.ip.is_unicast_link_local() => return None,
         if_addrs::IfAddr::V6(address) => address.prefixlen.max(1),
     };
-    let directory = Path::new("/sys/class/net").join(&interface.name);
-    let megabits = std::fs::read_to_string(directory.join("speed"))
-        .ok()
-        .and_then(|speed| speed.trim().parse::<u32>().ok());
-    let gigabits = megabits.and_then(|megabits| megabits.div_ceil(1000).try_into().ok()).unwrap_or(0);
-    let is_bridge = directory.join("bridge").exists().into();
-    let candidate = Candidate { is_bridge, gigabits, ..Candidate::new(interface.ip(), prefix) };
+    let device = Device::named(&interface.name).ok()?;
+    let (is_bridge, megabits) =
+        (device.is_bridge.into(), device.rate.map_or(0, |rate| (rate * 8000.0).round() as u32));
+    let candidate = Candidate { is_bridge, megabits, ..Candidate::new(interface.ip(), prefix) };
     Some((interface.name, candidate))
 }
 
@@ -184,7 +182,7 @@ mod tests {
                 panic!("{text}")
             };
             Candidate {
-                gigabits: gigabits.parse().unwrap(),
+                megabits: 1000 * gigabits.parse::<u32>().unwrap(),
                 ..Candidate::new(address.parse().unwrap(), prefix.parse().unwrap())
             }
         };

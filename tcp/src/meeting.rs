@@ -1,7 +1,7 @@
 //! Start-up: every rank listens, and learns where the others do.
 
 use std::io;
-use std::net::{Ipv6Addr, SocketAddr, TcpListener};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, TcpListener};
 
 use bytemuck::{Pod, Zeroable};
 use unisono_core::{Bootstrap, Error, Result, Settings};
@@ -9,6 +9,7 @@ use unisono_core::{Bootstrap, Error, Result, Settings};
 use crate::greeting::Secret;
 use crate::interface::{self, Candidate, Choices};
 use crate::socket;
+use crate::udp::Site;
 
 /// Where a rank listens.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -16,6 +17,16 @@ use crate::socket;
 pub struct Address {
     ip: [u8; 16],
     port: u16,
+}
+
+impl From<SocketAddr> for Address {
+    fn from(address: SocketAddr) -> Self {
+        let ip = match address.ip() {
+            IpAddr::V4(ip) => ip.to_ipv6_mapped(),
+            IpAddr::V6(ip) => ip,
+        };
+        Self { ip: ip.octets(), port: address.port() }
+    }
 }
 
 impl From<Address> for SocketAddr {
@@ -27,9 +38,12 @@ impl From<Address> for SocketAddr {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Card {
+    /// Bytes in a nanosecond, or zero if unknown.
+    rate: f64,
+    mtu: u32,
     address: Address,
-    gigabits: u16,
-    /// The first rank's is the job's.
+    /// The first rank's port and secret are the job's.
+    group_port: u16,
     secret: Secret,
 }
 
@@ -37,8 +51,7 @@ pub struct Meeting {
     pub listener: TcpListener,
     pub addresses: Vec<Address>,
     pub secret: Secret,
-    /// The speed of the job's slowest interface, if all are known.
-    pub gigabits: Option<u16>,
+    pub site: Site,
 }
 
 /// Every rank of the job calls it, and all fail if one does.
@@ -49,26 +62,32 @@ pub fn meet(bootstrap: &mut dyn Bootstrap, settings: &Settings, machine: u64) ->
         true => Ok(Candidate::LOOPBACK),
         false => interface::choose(&all, bootstrap.rank().index()),
     };
-    let (listener, card) = bootstrap.agree(chosen.and_then(|chosen| listen(&chosen, settings)))?;
+    let (listener, mut site, card) = bootstrap.agree(chosen.and_then(|chosen| listen(&chosen, settings)))?;
     let cards = bootstrap.gather(&card)?;
-    Ok(Meeting {
-        listener,
-        addresses: cards.iter().map(|card| card.address).collect(),
-        secret: cards[0].secret,
-        gigabits: cards.iter().map(|card| card.gigabits).min().filter(|&gigabits| gigabits > 0),
-    })
+    site.device.mtu = cards.iter().map(|card| card.mtu).fold(u32::MAX, u32::min);
+    site.device.rate = cards.iter().map(|card| card.rate).filter(|&rate| rate > 0.0).reduce(f64::min);
+    site.group_port = cards[0].group_port;
+    site.has_neighbours = all.iter().filter(|other| other.machine == machine).count() > 1;
+    let addresses = cards.iter().map(|card| card.address).collect();
+    Ok(Meeting { listener, addresses, secret: cards[0].secret, site })
 }
 
-fn listen(chosen: &Candidate, settings: &Settings) -> Result<(TcpListener, Card)> {
-    let (ip, ports) = (chosen.address().octets(), settings.tcp_ports.clone().unwrap_or(0..=0));
+fn listen(chosen: &Candidate, settings: &Settings) -> Result<(TcpListener, Site, Card)> {
+    let ip = chosen.address().to_canonical();
     let open = || {
-        let mut attempts = ports.clone().map(|port| socket::listen(Address { ip, port }.into()));
-        let is_taken = |attempt: &io::Result<_>| matches!(attempt, Err(error) if error.kind() == io::ErrorKind::AddrInUse);
-        let all_taken = || Err(io::Error::other("every port is in use; widen UNISONO_TCP_PORTS"));
-        let listener = attempts.find(|attempt| !is_taken(attempt)).unwrap_or_else(all_taken)?;
-        let address = Address { ip, port: listener.local_addr()?.port() };
-        io::Result::Ok((listener, Card { address, gigabits: chosen.gigabits, secret: Secret::random()? }))
+        let mut site = Site::at(SocketAddr::new(ip, 0))?;
+        if let Some(ports) = &settings.tcp_ports {
+            (site.ports, site.group_port) = (ports.clone(), *ports.start());
+        }
+        let listener = socket::on_a_free_port(&site.ports, |port| socket::listen(SocketAddr::new(ip, port)))?;
+        let card = Card {
+            rate: settings.link_rate.or(site.device.rate).unwrap_or(0.0),
+            mtu: site.device.mtu,
+            address: listener.local_addr()?.into(),
+            group_port: site.group_port,
+            secret: Secret::random()?,
+        };
+        io::Result::Ok((listener, site, card))
     };
-    open()
-        .map_err(|cause| Error::system(format_args!("listen on {}", chosen.address().to_canonical()), cause))
+    open().map_err(|cause| Error::system(format_args!("listen on {ip}"), cause))
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
+use std::ops::RangeInclusive;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::Duration;
 
@@ -33,6 +34,17 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     net::bind(&socket, &address)?;
     net::listen(&socket, i32::MAX)?;
     Ok(socket.into())
+}
+
+/// Tries each port until one is not in use.
+pub fn on_a_free_port<T>(
+    ports: &RangeInclusive<u16>,
+    bind: impl FnMut(u16) -> io::Result<T>,
+) -> io::Result<T> {
+    let is_taken =
+        |attempt: &io::Result<T>| matches!(attempt, Err(error) if error.kind() == io::ErrorKind::AddrInUse);
+    let all_taken = || Err(io::Error::other("every port is in use; widen UNISONO_TCP_PORTS"));
+    ports.clone().map(bind).find(|attempt| !is_taken(attempt)).unwrap_or_else(all_taken)
 }
 
 pub fn accept(listener: &TcpListener) -> Result<OwnedFd, Errno> {

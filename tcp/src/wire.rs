@@ -13,6 +13,7 @@ use unisono_core::{
 use crate::exchange::Exchange;
 use crate::scratch::Scratch;
 use crate::stream::{FRAME_BYTES, Stream};
+use crate::udp::Site;
 use crate::{meeting, socket};
 
 /// What a kernel moves for one connection, however fast the link.
@@ -20,10 +21,9 @@ const MOST_BYTES_PER_NS: f64 = 3.0;
 /// One poll of all reads a connection at most this often, so that none starves the others.
 const READS_IN_A_POLL: usize = 16;
 
-/// What TCP offers on interfaces of that speed, if it is known.
-pub fn capabilities(gigabits: Option<u16>) -> Capabilities {
-    let bytes_per_ns =
-        gigabits.map_or(MOST_BYTES_PER_NS, |gigabits| (f64::from(gigabits) / 8.0).min(MOST_BYTES_PER_NS));
+/// What TCP offers on interfaces of so many bytes in a nanosecond, if that is known.
+pub fn capabilities(rate: Option<f64>) -> Capabilities {
+    let bytes_per_ns = rate.map_or(MOST_BYTES_PER_NS, |rate| rate.min(MOST_BYTES_PER_NS));
     Capabilities {
         name: Tcp::NAME,
         memory: &[MemoryKind::Host],
@@ -40,6 +40,7 @@ pub struct Tcp {
     backed_up: Vec<ContextRank>,
     scratch: Scratch,
     capabilities: Capabilities,
+    site: Site,
     /// How many frames and their bytes, and the same of their tails.
     sent: [u64; 2],
     copied: [u64; 2],
@@ -53,17 +54,23 @@ impl Tcp {
     /// that pass the same `machine` can reach each other by loopback.
     pub fn listen(bootstrap: &mut dyn Bootstrap, settings: &Settings, machine: u64) -> Result<Self> {
         let meeting = meeting::meet(bootstrap, settings, machine)?;
-        let (capabilities, exchange) =
-            (capabilities(meeting.gigabits), Exchange::new(bootstrap.rank(), meeting));
+        let site = meeting.site.clone();
+        let exchange = Exchange::new(bootstrap.rank(), meeting);
         let exchange = bootstrap.agree(exchange)?;
         Ok(Self {
             exchange,
             backed_up: Vec::new(),
             scratch: Scratch::new(),
-            capabilities,
+            capabilities: capabilities(site.device.rate),
+            site,
             sent: [0; 2],
             copied: [0; 2],
         })
+    }
+
+    /// Where this rank's UDP endpoints go: on the address that it listens on.
+    pub fn site(&self) -> &Site {
+        &self.site
     }
 
     /// True if there may be more to read.
