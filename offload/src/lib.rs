@@ -1,3 +1,6 @@
 //! The providers of each [`Offload`](unisono_core::Offload). Their protocols do no I/O.
 
 pub mod aggregate;
+pub mod seal;
+pub mod station;
+pub mod stream;
