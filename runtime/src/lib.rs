@@ -49,12 +49,12 @@ pub use api::*;
 pub use backends::{Gid, PciPlace, PortReport, Survey, probe, survey};
 pub use event::Event;
 pub use log::log;
-pub use selector::{Explanation, Network, Question, explain};
+pub use selector::{Explanation, Network, Question, Tenders, explain, explain_query, explain_reduction};
 pub use stats::{RouteStats, Stats};
 pub use unisono_core::{
     Bootstrap, Complex, ContextRank, Element, Envelope, Error, ErrorKind, Finding, Kind, Layout, Located,
-    LongDouble, NativeTask, Offer, Op, Provider, Query, RankMap, Result, Scalar, Segment, Settings, TeamRank,
-    Traffic, bf16, f16, settings, text,
+    LongDouble, NativeTask, Offer, Offload, Op, Provider, Query, RankMap, Result, Scalar, Segment, Settings,
+    TeamRank, Tender, Traffic, bf16, f16, settings, text,
 };
 pub use unisono_launch as launch;
 pub use unisono_memory::CacheStats;

@@ -1,10 +1,17 @@
 //! Chooses a route from facts that every member knows, so that all choose the same.
 
 mod explain;
+mod offloads;
 
-pub use explain::{Explanation, GpuQuestion, Network, Question, explain, explain_on_gpus, staged};
+pub use explain::{
+    Explanation, GpuQuestion, Network, Question, explain, explain_on_gpus, explain_query, explain_reduction,
+    staged,
+};
+pub use offloads::{Prospects, Tenders};
 use unisono_algorithms::Algorithm;
-use unisono_core::{Error, Kind, Link, Offer, Op, Provider, Query, Result, Scalar, Settings, Spread, text};
+use unisono_core::{
+    Error, Kind, Link, Offer, Offload, Op, Provider, Query, Result, Scalar, Settings, Spread, text,
+};
 pub use unisono_cuda::STAGED;
 
 /// What v-collectives with private counts are taken to send to each rank.
@@ -26,6 +33,12 @@ impl Route {
             Self::Schedule(algorithm) => algorithm.id(),
             Self::Native { number, .. } => *number,
         }
+    }
+
+    /// Its algorithm and its offload, if one carries it.
+    pub fn offloaded(&self) -> Option<(Algorithm, Offload)> {
+        let &Self::Schedule(algorithm) = self else { return None };
+        Some((algorithm, algorithm.offload()?))
     }
 
     pub fn name(&self) -> String {
@@ -100,16 +113,22 @@ pub fn refusal(route: &str, reason: &str) -> String {
 }
 
 /// The cheapest route, or the forced one. One for GPU memory leaves the choice of the host's route open.
-pub fn choose(providers: &[Box<dyn Provider>], query: &Query, forced: Option<&str>) -> Result<Route> {
+pub fn choose(
+    providers: &[Box<dyn Provider>],
+    query: &Query,
+    prospects: &Prospects,
+    forced: Option<&str>,
+) -> Result<Route> {
     let Some(name) = forced.filter(|name| gpu_route(name).is_none()) else {
-        let costs =
-            offers(providers, query).into_iter().filter_map(|(route, cost)| Some((route, cost.ok()?)));
+        let costs = offers(providers, query, prospects)
+            .into_iter()
+            .filter_map(|(route, cost)| Some((route, cost.ok()?)));
         let cheapest = costs.min_by(|(_, one), (_, other)| one.total_cmp(other));
         return cheapest
             .map(|(route, _)| route)
             .ok_or_else(|| Error::unsupported("no route serves this call"));
     };
-    match named(providers, query, name)? {
+    match named(providers, query, prospects, name)? {
         (route, Ok(_)) => Ok(route),
         (_, Err(reason)) => Err(Error::invalid(refusal(name, &reason))),
     }
@@ -120,18 +139,24 @@ pub fn check_name(providers: &[Box<dyn Provider>], name: &str) -> Result<()> {
     // Providers name all their routes, whatever they are asked.
     let link = Link { latency_ns: 1.0, overhead_ns: 1.0, bytes_per_ns: 1.0, multicast: false, crowding: 1.0 };
     let query = Fabric::new(1, link, None).query(Kind::Barrier, 0, Demands::default());
-    if gpu_route(name).is_some() { Ok(()) } else { named(providers, &query, name).map(drop) }
+    let prospects = Prospects::new(None, Tenders::none(""));
+    if gpu_route(name).is_some() { Ok(()) } else { named(providers, &query, &prospects, name).map(drop) }
 }
 
 /// The route of that name, and its answer.
-fn named(providers: &[Box<dyn Provider>], query: &Query, name: &str) -> Result<(Route, Result<f64, String>)> {
+fn named(
+    providers: &[Box<dyn Provider>],
+    query: &Query,
+    prospects: &Prospects,
+    name: &str,
+) -> Result<(Route, Result<f64, String>)> {
     let native: Vec<_> = native_offers(providers, query).map(|offer| (offer.0.name(), offer)).collect();
     match text::choose("route", name, native.iter().map(|(name, offer)| (name.as_str(), offer))) {
         Ok(offer) => Ok(offer.clone()),
         Err(_) => {
             let others = native.iter().map(|(name, _)| name.as_str()).chain(unisono_cuda::ROUTES);
             check_spelling(name, others)?;
-            name.parse().map(|algorithm| schedule_offer(algorithm, query))
+            name.parse().map(|algorithm| (Route::Schedule(algorithm), prospects.cost(algorithm, query)))
         }
     }
 }
@@ -142,17 +167,16 @@ fn check_spelling<'a>(name: &str, others: impl Iterator<Item = &'a str>) -> Resu
     if name.contains([':', '/']) { Ok(()) } else { text::choose("route", name, known) }
 }
 
-/// The providers' routes, and then the schedules, which are always there.
-fn offers(providers: &[Box<dyn Provider>], query: &Query) -> Vec<(Route, Result<f64, String>)> {
-    let schedules = Algorithm::candidates(query).map(|algorithm| schedule_offer(algorithm, query));
+/// The providers' routes, then the hosts' schedules, which are always there, and then the offloads'.
+fn offers(
+    providers: &[Box<dyn Provider>],
+    query: &Query,
+    prospects: &Prospects,
+) -> Vec<(Route, Result<f64, String>)> {
+    let offloaded = Algorithm::offloaded(query).filter(|_| query.spread.is_some());
+    let schedules = Algorithm::candidates(query).chain(offloaded);
+    let schedules = schedules.map(|algorithm| (Route::Schedule(algorithm), prospects.cost(algorithm, query)));
     native_offers(providers, query).chain(schedules).collect()
-}
-
-fn schedule_offer(algorithm: Algorithm, query: &Query) -> (Route, Result<f64, String>) {
-    (
-        Route::Schedule(algorithm),
-        algorithm.serves(query).map(|()| algorithm.cost(query)).map_err(str::to_owned),
-    )
 }
 
 fn native_offers(

@@ -49,7 +49,14 @@ impl Stats {
     /// Moves a call from the route on which it was counted to the one that it took.
     pub(crate) fn reassign(&mut self, row: usize, route: &str, bytes: u64) {
         let taken = self.row(self.routes[row].kind, route);
-        for (row, calls, bytes) in [(row, u64::MAX, bytes.wrapping_neg()), (taken, 1, bytes)] {
+        self.recount(row, Some(taken), bytes);
+    }
+
+    /// The same, by rows. A call that took no route is no longer counted.
+    pub(crate) fn recount(&mut self, from: usize, to: Option<usize>, bytes: u64) {
+        for (row, calls, bytes) in
+            to.map(|to| (to, 1, bytes)).into_iter().chain([(from, u64::MAX, bytes.wrapping_neg())])
+        {
             let row = &mut self.routes[row];
             (row.calls, row.bytes) = (row.calls.wrapping_add(calls), row.bytes.wrapping_add(bytes));
         }

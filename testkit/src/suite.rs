@@ -13,14 +13,14 @@ use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use unisono::cuda::{Device, ROUTES, Stream};
 use unisono::raw::Task;
-use unisono::{Collective, Context, Kind, Result, Team};
+use unisono::{Collective, Context, Kind, Offload, Op, Result, Scalar, Team};
 use unisono_algorithms::Algorithm;
 use unisono_cuda::STAGED;
 
 use crate::job::placement;
 use crate::model::{
     Allocate, Arithmetic, Case, Memory, OnHost, Participant, Purpose, arithmetics, cases, draw, hash,
-    routes_on,
+    offloaded_routes, routes_on,
 };
 use crate::{Origin, calls, driver, rank, team_of};
 
@@ -132,6 +132,47 @@ impl<'a> Suite<'a> {
         for (kind, route) in routes_on(placement()) {
             (0..repeats).for_each(|_| self.try_one(kind, route, arithmetics(kind), bytes(kind)));
         }
+    }
+
+    /// Forces each of an offload's routes, flat and hierarchical, on every collective that it serves. The
+    /// atomics get short sums of integers, and the other combiners what `can` allows.
+    pub fn on_offload_with(
+        &mut self,
+        offload: Offload,
+        repeats: usize,
+        bytes: impl Fn(Kind) -> BoxedStrategy<usize>,
+        can: impl Fn(Scalar, Op) -> bool + Copy,
+    ) {
+        let is_combined = move |arithmetic: &Arithmetic| match *arithmetic {
+            Arithmetic::Predefined { op, from, into } => from.size() <= into.size() && can(into, op),
+            Arithmetic::User { .. } => false,
+        };
+        let combined: Vec<_> = Arithmetic::predefined()
+            .into_iter()
+            .chain(Arithmetic::converting())
+            .filter(is_combined)
+            .collect();
+        for (kind, route) in offloaded_routes(placement(), offload) {
+            let arithmetic = match kind.reduces() && offload != Offload::Multicast {
+                true => select(combined.clone()).boxed(),
+                false => arithmetics(kind),
+            };
+            let bytes = if offload == Offload::Atomics { (1..=40_usize).boxed() } else { bytes(kind) };
+            (0..repeats).for_each(|_| self.try_one(kind, Some(route), &arithmetic, &bytes));
+        }
+    }
+
+    /// [`Suite::on_offload_with`] all that the offload is meant to combine.
+    pub fn on_offload(
+        &mut self,
+        offload: Offload,
+        repeats: usize,
+        bytes: impl Fn(Kind) -> BoxedStrategy<usize>,
+    ) {
+        self.on_offload_with(offload, repeats, bytes, |scalar, op| match offload {
+            Offload::Atomics => scalar.is_integer() && op == Op::Sum,
+            _ => !scalar.to_string().contains("long"),
+        });
     }
 
     pub fn try_one(

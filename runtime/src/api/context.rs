@@ -215,6 +215,7 @@ impl<'a> Builder<'a> {
         let settings = bootstrap.agree(settings.and_then(|settings| check_names(settings, &providers)))?;
         let directory = Directory::exchange(bootstrap, &settings)?;
         let transports = backends::connect(bootstrap, &settings)?;
+        let offloads = backends::offloads(bootstrap, &settings, &transports)?;
         let heap = Arc::clone(transports.shm.heap());
         let network = transports.across_nodes().map_or("no network", |network| network.name);
 
@@ -230,7 +231,7 @@ impl<'a> Builder<'a> {
         let accelerator = backends::accelerator(&settings, &transports);
         let mut engine =
             Engine::new(transports, compute, Box::new(move || epoch.elapsed()), directory, settings);
-        engine.providers = providers;
+        (engine.providers, engine.offloads) = (providers, offloads);
         engine.attach(accelerator);
         engine.cache = Some(engine.transport().shm.cache().clone());
         let world =

@@ -3,6 +3,7 @@
 mod gpu;
 mod joined;
 mod network;
+mod offloads;
 mod probe;
 
 use unisono_core::{Bootstrap, Error, Result, Settings, text};
@@ -12,6 +13,7 @@ use unisono_verbs::{Rc, Ud};
 
 pub(crate) use gpu::accelerator;
 pub(crate) use joined::Transports;
+pub(crate) use offloads::{modelled, offloads};
 pub use probe::{Gid, PciPlace, PortReport, Survey, probe, survey};
 
 const NAMES: [&str; 5] = [unisono_shm::NAME, Rc::NAME, Ud::NAME, Tcp::NAME, unisono_cuda::NAME];

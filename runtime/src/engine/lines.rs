@@ -1,12 +1,11 @@
-//! The order in which calls on a device's memory have their turns.
+//! The order in which calls have their turns: on a device's routes, or at settling on an offload.
 
 use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 use unisono_core::{Channel, Key};
 
-/// The device calls of each channel that have started and not left their mission. They take turns, so that
-/// all members are in the same one.
+/// The calls of each channel that have started and not had their turn. So all members are in the same one.
 #[derive(Default)]
 pub struct Lines(FxHashMap<Channel, VecDeque<u32>>);
 

@@ -1,15 +1,13 @@
 //! A call on a device's memory, until it has ended on one of the device's routes or taken its schedule.
 
-use std::collections::HashSet;
 use std::rc::Rc;
-use std::task::{Context, Poll, Waker};
 
 use unisono_core::{
-    Admission, Call, Channel, Compute, ContextRank, Crew, Desk, Error, ErrorKind, Key, Order, Prelude,
-    Script, Terms, Transport, Verdict,
+    Admission, Call, Channel, Compute, Crew, Error, ErrorKind, Key, Order, Prelude, Result, Terms, Transport,
+    Verdict,
 };
 
-use super::errands::Child;
+use super::errands::Company;
 use super::roll_call::RollCall;
 use super::routes::Case;
 use super::task::{Stage, Task};
@@ -25,12 +23,9 @@ const SHORTEST_AGREED_MESSAGE: usize = 256 << 10;
 pub struct Mission {
     prelude: Option<Prelude>,
     /// Absent if this rank takes the schedule, whatever the others have.
-    script: Option<Script>,
+    company: Option<Company<Result<Verdict>>>,
     /// Absent once all have answered.
     roll_call: Option<RollCall>,
-    desk: Rc<Desk>,
-    #[expect(clippy::vec_box, reason = "each stays in place")]
-    children: Vec<Box<Child>>,
     forced: Option<&'static str>,
 }
 
@@ -39,7 +34,7 @@ impl Mission {
     pub fn stop_calling(&mut self) -> bool {
         let is_calling = self.roll_call.is_some() && self.forced.is_none();
         if is_calling {
-            self.script = None;
+            self.company = None;
         }
         is_calling
     }
@@ -91,13 +86,14 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         terms.team.take_if(|_| key.channel != team.channel);
         mission.forced = terms.forced;
 
-        let placement = team.routes.borrow().placement().clone();
-        let crew =
-            Crew::new(mission.desk.clone(), team.members.clone(), team.me, placement, crew_channel(&key));
+        let (placement, desk) = (team.routes.borrow().placement().clone(), Rc::default());
+        let crew = Crew::new(Rc::clone(&desk), team.members.clone(), team.me, placement, crew_channel(&key));
         let script = geometry.suits_a_device(call).map_err(str::to_owned).and_then(|()| author(terms, crew));
         match (script, mission.forced) {
             (Ok(script), _) => {
-                (mission.script, mission.roll_call) = (Some(script), Some(RollCall::new(team)))
+                let seat = task.extra.as_ref().and_then(|extra| extra.seat.clone());
+                mission.company = Some(Company::new(script, desk));
+                mission.roll_call = Some(RollCall::new(team, seat));
             }
             (Err(reason), Some(name)) => {
                 return Err(Error::new(ErrorKind::System, selector::refusal(name, &reason)).into());
@@ -109,10 +105,8 @@ impl<T: Transport, C: Compute> Engine<T, C> {
 
     /// What bears on a call's route on the device. `None` if one of the host's is forced.
     pub(super) fn terms(&self, team: &TeamState, call: &Call<'_>, geometry: &Geometry) -> Option<Terms> {
-        let (mut routes, case) = (team.routes.borrow_mut(), Case::of(call, geometry));
-        let fabric = routes.fabric(&team.members, self.transport());
-        let query = fabric.query(call.kind, case.size_class(), case.demands(self.settings.reproducible));
-        let forced = match routes.forced_on(call, &self.settings) {
+        let query = self.query(team, Case::of(call, geometry));
+        let forced = match team.routes.borrow().forced_on(call, &self.settings) {
             Some(name) => Some(selector::gpu_route(name).filter(|&route| route != selector::STAGED)?),
             None => None,
         };
@@ -134,9 +128,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             }
             mission.prelude = None;
         }
-        if mission.script.is_none() {
-            return Ok(None);
-        }
+        let Some(company) = &mut mission.company else { return Ok(None) };
         if !self.lines.is_first(&task.plan.envelope.key) {
             return Ok(Some(Progress::Stuck));
         }
@@ -157,7 +149,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             }
         }
         // SAFETY: the caller's promise.
-        match (unsafe { self.follow_script(task.team(), mission, &mut progress) }?, mission.forced) {
+        match (unsafe { self.follow(task.team(), company, &mut progress) }?.transpose()?, mission.forced) {
             (None, _) => Ok(Some(progress)),
             (Some(Verdict::Ran(route)), _) => {
                 self.stats.reassign(task.plan.choice.row as usize, route, task.plan.envelope.bytes);
@@ -173,62 +165,16 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         }
     }
 
-    /// # Safety
-    /// As for [`Engine::advance_mission`].
-    unsafe fn follow_script(
-        &mut self,
-        team: &TeamState,
-        mission: &mut Mission,
-        progress: &mut Progress,
-    ) -> Outcome<Option<Verdict>> {
-        let script = mission.script.as_mut().expect("all members have one");
-        loop {
-            if let Poll::Ready(verdict) = script.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
-                return Ok(Some(verdict?));
-            }
-            mission.desk.failure.take().map_or(Ok(()), Err)?;
-            for errand in mission.desk.errands.take() {
-                // SAFETY: the script keeps the errand's buffers.
-                mission.children.push(unsafe { self.adopt(team, errand) }?);
-                *progress = Progress::Moved;
-            }
-            for child in &mut mission.children {
-                // SAFETY: as above.
-                match unsafe { self.advance(child.task.as_mut().expect("it was prepared"), 0) }? {
-                    Progress::Stuck => continue,
-                    Progress::Moved => {}
-                    Progress::Finished => child.is_done.set(true),
-                }
-                *progress = Progress::Moved;
-            }
-            let before = mission.children.len();
-            mission
-                .children
-                .extract_if(.., |child| child.is_done.get())
-                .for_each(|child| self.dismiss(*child, false));
-            if mission.children.len() == before {
-                return Ok(None);
-            }
-        }
-    }
-
     /// Reports each peer that a mission waits for.
     pub(super) fn await_crew(&mut self, task: &mut Task, mission: &mut Mission) -> Outcome<()> {
-        let (team, me) = (task.team(), self.directory.me);
+        let team = task.team();
         if mission.prelude.is_some() || !self.lines.is_first(&task.plan.envelope.key) {
             return Ok(());
         }
         if let (Some(roll_call), Some((work, ..))) = (&mut mission.roll_call, task.split()) {
             roll_call.await_peers(&mut self.executor, team, &work, &mut self.awaited);
         }
-        if mission.desk.needs_all.get() {
-            self.awaited.extend(team.members.iter().filter(|&peer| peer != me));
-        }
-        mission
-            .children
-            .iter_mut()
-            .filter_map(|child| child.task.as_mut())
-            .try_for_each(|child| self.gather_awaited(child))
+        mission.company.as_mut().map_or(Ok(()), |company| self.await_company(team, company))
     }
 
     /// Afterwards no kernel, ours or a peer's, touches the call's buffers.
@@ -244,23 +190,9 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         if let Some(roll_call) = mission.roll_call.take() {
             roll_call.end(&mut self.executor.mailbox, &task.plan.envelope, false);
         }
-        if has_failed {
-            let tasks = mission.children.iter().filter_map(|child| child.task.as_ref());
-            let channels: HashSet<_> =
-                tasks.map(|task| task.plan.envelope.key.channel).chain([crew_channel(&key)]).collect();
-            mission.children.drain(..).for_each(|child| self.dismiss(*child, true));
-            self.executor.mailbox.discard(|| channels, true);
+        if let Some(company) = mission.company.take() {
+            self.disband(company, has_failed.then(|| crew_channel(&key)));
         }
-        mission.script = None;
-        for claim in mission.desk.claims.take() {
-            while !(claim.is_released)() && !self.has_ended(claim.holder) {
-                std::thread::yield_now();
-            }
-        }
-    }
-
-    fn has_ended(&mut self, peer: ContextRank) -> bool {
-        self.executor.mailbox.transport.inspect(peer).is_gone()
     }
 
     /// Runs `action` on the task's mission, if it is in that stage.

@@ -2,6 +2,7 @@
 //!
 //! The engine is handed its transport, compute and clock, so a test can simulate all three.
 
+mod booking;
 mod errands;
 mod lines;
 mod memo;
@@ -14,6 +15,7 @@ mod starting;
 mod streams;
 mod task;
 mod team;
+mod trial;
 mod watchdog;
 
 use std::collections::VecDeque;
@@ -35,9 +37,11 @@ use lines::Lines;
 pub use memo::Form;
 use memo::Memo;
 use messages::Messages;
+use routes::Wish;
 pub use task::{Callback, Task};
 use task::{Extra, Plan, Stage};
 pub use team::TeamState;
+pub use trial::Offloads;
 pub use watchdog::{INSPECTION, blame};
 
 /// Idle boxes beyond this many are freed.
@@ -47,6 +51,8 @@ const SPARE_EXTRAS: usize = 16;
 pub type Clock = Box<dyn Fn() -> Duration + Send>;
 
 pub struct Engine<T, C> {
+    /// First, so that what they owe to peers is sent before the transport says farewell.
+    pub offloads: Offloads,
     executor: Executor<T, C>,
     pub settings: Settings,
     pub providers: Vec<Box<dyn Provider>>,
@@ -58,6 +64,7 @@ pub struct Engine<T, C> {
     stats: Stats,
     memo: Memo,
     lines: Lines,
+    bookings: Lines,
     queue: Vec<NonNull<Task>>,
     /// Tasks that have ended, and whose callbacks have yet to be called.
     ended: VecDeque<NonNull<Task>>,
@@ -78,6 +85,8 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             cache: None,
             memo: Memo::new(),
             lines: Lines::default(),
+            bookings: Lines::default(),
+            offloads: Offloads::new(|_| Err("this context has no back end for it".to_owned())),
             stats: Stats { rank: directory.me, ..Stats::default() },
             awaited: Vec::with_capacity(directory.size().min(1024) as usize),
             reviewed: Duration::ZERO,
@@ -102,6 +111,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         let cache = self.cache.as_ref().map(|cache| cache.stats()).unwrap_or_default();
         let mut traffic = self.transport().traffic();
         traffic.extend(self.executor.packer.accelerator.iter().flat_map(|device| device.traffic()));
+        traffic.extend(self.offloads.providers().flat_map(|provider| provider.traffic()));
         Stats { traffic, cache, ..self.stats.clone() }
     }
 
@@ -129,6 +139,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             // SAFETY: as above.
             unsafe { self.abort(task) };
         }
+        self.end_trials(team);
         self.memo.forget(team.channel);
         team.crews.take().into_keys().for_each(|crew| self.memo.forget(crew));
         team.slot.take();
@@ -251,6 +262,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
     unsafe fn launch(&mut self, task: &mut Task) -> Result<Stage> {
         let (team, call, Plan { choice, envelope, .. }) = (task.team(), task.call(), task.plan);
         if let Some((work, whole, Some(extra))) = task.split() {
+            extra.pipeline.set_seat(extra.seat.take());
             // SAFETY: the caller's promise.
             return unsafe { extra.pipeline.start(&mut self.executor.packer, &work, &team.pace, *whole) }
                 .map(|()| Stage::Pipeline);
@@ -269,6 +281,11 @@ impl<T: Transport, C: Compute> Engine<T, C> {
     unsafe fn advance(&mut self, task: &mut Task, spins: u32) -> Outcome<Progress> {
         if let Some(failure) = task.team().failure.get() {
             return Err(Box::new(Fault::Reported(failure.clone())));
+        }
+        if task.must_book()
+            && let Some(progress) = self.book(task)?
+        {
+            return Ok(progress);
         }
         let Extra { stage, gate, .. } = self.extra(task);
         if let Stage::Gated(events) = stage {
@@ -338,6 +355,9 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         }
         if task.plan.geometry.on_device {
             self.leave_the_device(task, has_failed);
+        }
+        if task.plan.choice.wish != Wish::None {
+            self.check_out(task, has_failed);
         }
         if let Some(extra) = &mut task.extra {
             if has_failed {

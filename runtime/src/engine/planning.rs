@@ -2,20 +2,17 @@
 
 use std::mem::MaybeUninit;
 
-use unisono_algorithms::Position;
 use unisono_core::settings::LogLevel;
-use unisono_core::{
-    Call, Compute, Envelope, Error, ErrorKind, Result, Signature, TeamRank, Terms, Transport,
-};
+use unisono_core::{Call, Compute, Envelope, Error, ErrorKind, Query, Result, Signature, Terms, Transport};
 
 use super::memo::Form;
-use super::routes::{Case, Choice};
+use super::routes::{Case, Choice, Wish};
 use super::task::{Extra, Plan, Task};
 use super::{Engine, TeamState};
 use crate::arguments::{self, Geometry};
 use crate::executor::Whole;
 use crate::log::log;
-use crate::selector;
+use crate::selector::{self, Prospects, Route, Tenders};
 
 impl<T: Transport, C: Compute> Engine<T, C> {
     /// Overrides the team's forced route.
@@ -35,14 +32,14 @@ impl<T: Transport, C: Compute> Engine<T, C> {
     ) -> Result<&'a mut Task> {
         let geometry =
             arguments::check(call, team.me, team.size).map_err(|error| self.refuse(team, call, error))?;
-        let Geometry { root, reduction, block_bytes, in_place, .. } = geometry;
+        let Geometry { root, reduction, block_bytes, .. } = geometry;
         let case = Case::of(call, &geometry);
         let recent = team.routes.borrow().recent(case);
         let (choice, extra) = match recent {
             Some(choice) => (choice, None),
-            None => self
-                .select(team, call, root, in_place, case)
-                .map_err(|error| self.refuse(team, call, error))?,
+            None => {
+                self.select(team, call, &geometry, case).map_err(|error| self.refuse(team, call, error))?
+            }
         };
         if geometry.on_device {
             self.check_device(team, call, &geometry).map_err(|error| self.refuse(team, call, error))?;
@@ -51,7 +48,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         let envelope = Envelope { key: Default::default(), signature, bytes: block_bytes as u64 };
         // SAFETY: the program is in the team's cache or in `extra`.
         let program = choice.program.map(|program| unsafe { program.as_ref() });
-        let is_whole = Whole::suits(&geometry, program, call.kind, &team.pace);
+        let is_whole = choice.wish == Wish::None && Whole::suits(&geometry, program, call.kind, &team.pace);
         let plan = Plan { geometry, choice, envelope, is_whole };
         if let Some(form) = Form::of(call).filter(|_| extra.is_none()) {
             self.memo.note(team.channel, form, call, &plan);
@@ -65,31 +62,48 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         &mut self,
         team: &TeamState,
         call: &Call<'_>,
-        root: TeamRank,
-        in_place: bool,
+        geometry: &Geometry,
         case: Case,
     ) -> Result<(Choice, Option<Box<Extra>>)> {
         team.unreachable.clone().map_or(Ok(()), Err)?;
-        let (kind, mut routes) = (call.kind, team.routes.borrow_mut());
-        let route = match routes.route(case) {
+        let (known, forced) = {
+            let routes = team.routes.borrow();
+            (routes.route(case), routes.forced_on(call, &self.settings).map(str::to_owned))
+        };
+        let route = match known {
             Some(known) => known,
             None => {
-                let fabric = routes.fabric(&team.members, self.transport());
-                let query = fabric.query(kind, case.size_class(), case.demands(self.settings.reproducible));
-                let route =
-                    selector::choose(&self.providers, &query, routes.forced_on(call, &self.settings))?;
-                let (name, bytes) = (route.name(), query.bytes);
-                log(
-                    self.settings.log,
-                    LogLevel::Info,
-                    format_args!("{kind} from {bytes} bytes on {team} takes route {name}"),
-                );
-                (route, self.stats.row(kind, &name) as u32)
+                let tenders = match call.any_route || team.whole.is_some() {
+                    true => Tenders::none("it carries neither messages nor a library's own calls"),
+                    false => self.offloads.tenders.clone(),
+                };
+                let (query, prospects) = (self.query(team, case), Prospects::new(case.reduction(), tenders));
+                let route = selector::choose(&self.providers, &query, &prospects, forced.as_deref())?;
+                self.log_route(team, &query, &route);
+                let row = self.stats.row(call.kind, &route.name()) as u32;
+                (route, row)
             }
         };
-        let position = Position { kind, me: team.me, size: team.size, root, in_place };
-        let (choice, own_program) = routes.adopt(case, route, position, &team.members);
+        let wish = match route.0.offloaded() {
+            None => Wish::None,
+            Some(_) if forced.is_some_and(|name| selector::gpu_route(&name).is_none()) => Wish::Forced,
+            Some(_) => Wish::Chosen,
+        };
+        let position = team.position(call.kind, geometry);
+        let (choice, own_program) =
+            team.routes.borrow_mut().adopt(case, route, wish, position, &team.members);
         Ok((choice, own_program.is_some().then(|| Box::new(Extra { own_program, ..Extra::default() }))))
+    }
+
+    /// What the providers are asked about such a call.
+    pub(super) fn query(&self, team: &TeamState, case: Case) -> Query {
+        let fabric = team.routes.borrow_mut().fabric(&team.members, self.transport());
+        fabric.query(case.kind(), case.size_class(), case.demands(self.settings.reproducible))
+    }
+
+    pub(super) fn log_route(&self, team: &TeamState, Query { kind, bytes, .. }: &Query, route: &Route) {
+        let message = format_args!("{kind} from {bytes} bytes on {team} takes route {}", route.name());
+        log(self.settings.log, LogLevel::Info, message);
     }
 
     /// Refuses a call on a device's memory that nothing, or not the forced route, can serve.

@@ -3,14 +3,15 @@
 //! A rank with host buffers just runs the call's schedule. The others first run a dissemination barrier, which
 //! ends only if all of them do. Otherwise the schedule itself tells them. It joins all ranks, so some host rank
 //! either sends to one of them, or waits for one, hears that it is waiting too, and refuses. That one then runs
-//! the schedule, and so tells the next.
+//! the schedule, and so tells the next. An offload does not say who is missing, so there each member of a party
+//! answers for the one before it.
 
 use unisono_algorithms::Step;
 use unisono_core::{Compute, ContextRank, Envelope, Key, Part, TeamRank, Transport, Word};
 
 use super::TeamState;
 use super::watchdog::disagree;
-use crate::executor::{Executor, Fault, Mailbox, Outcome, Work, messages};
+use crate::executor::{Executor, Fault, Mailbox, Outcome, Seat, Work, messages};
 
 pub struct RollCall {
     /// Of the barrier. No two rounds join the same pair.
@@ -20,11 +21,12 @@ pub struct RollCall {
     hearers: Vec<ContextRank>,
     /// Those to whom the schedule sends, once they are being told that this rank waits.
     told: Option<Vec<ContextRank>>,
+    seat: Option<Seat>,
 }
 
 impl RollCall {
-    pub fn new(team: &TeamState) -> Self {
-        let mut roll = Self { round: 0, unsent: Vec::new(), hearers: Vec::new(), told: None };
+    pub fn new(team: &TeamState, seat: Option<Seat>) -> Self {
+        let mut roll = Self { round: 0, unsent: Vec::new(), hearers: Vec::new(), told: None, seat };
         roll.begin_round(team);
         roll
     }
@@ -58,6 +60,11 @@ impl RollCall {
                 return Ok(Some(false));
             }
         }
+        if let Some(seat) = &self.seat
+            && seat.has_any_come(work)?
+        {
+            return Ok(Some(false));
+        }
         for &receiver in self.told.iter().flatten() {
             if has_said(executor, receiver, Word::Refusal, work.envelope)? {
                 return Ok(Some(false));
@@ -79,7 +86,8 @@ impl RollCall {
             let sends = steps
                 .iter()
                 .filter_map(|step| if let Step::Send { to, .. } = step { Some(to) } else { None });
-            let mut receivers: Vec<_> = sends.flatten().copied().collect();
+            let mut receivers: Vec<_> =
+                sends.flatten().copied().chain(self.seat.as_ref().map(|seat| seat.neighbours[1])).collect();
             receivers.sort_unstable();
             receivers.dedup();
             executor.mailbox.rolls.set_waiting(work.envelope.key.channel, true);
@@ -129,6 +137,19 @@ pub fn refuse<T: Transport, C: Compute>(
             executor.mailbox.notify(peer, saying(call, Word::Refusal), Vec::new());
         }
     }
+}
+
+/// The same for the member before this one in an offload, which the call need not be waiting for.
+pub fn refuse_neighbour<T: Transport, C: Compute>(
+    executor: &mut Executor<T, C>,
+    call: &Envelope,
+    neighbour: ContextRank,
+) -> Outcome<()> {
+    let found = executor.mailbox.find(neighbour, &saying(call, Word::Waiting).key);
+    found.map_err(|error| Fault::Unreadable(neighbour, error))?;
+    executor.mailbox.evict(neighbour);
+    refuse(executor, call, &[neighbour]);
+    Ok(())
 }
 
 /// Takes in all that the peer has sent. Fails if it has said the word in another call of the same number.

@@ -3,9 +3,11 @@
 use std::collections::HashMap;
 use std::ptr::NonNull;
 
+use rustc_hash::FxHashMap;
 use unisono_algorithms::{Algorithm, Position};
-use unisono_core::{Call, Kind, Operator, Placement, RankMap, Settings, TeamRank, Transport};
+use unisono_core::{Call, Kind, Op, Operator, Placement, RankMap, Scalar, Settings, TeamRank, Transport};
 
+use super::booking::{Request, Settlement};
 use crate::arguments::Geometry;
 use crate::executor::Program;
 use crate::selector::{self, Demands, Fabric};
@@ -30,7 +32,19 @@ impl Case {
         let flags = [ordered, is_half, geometry.in_place, call.any_route, geometry.narrows];
         let flags = flags.into_iter().rev().fold(0, |bits, flag| bits << 1 | u64::from(flag));
         let size_class = selector::size_class(call.kind, geometry.block_bytes as u64);
-        Self(call.kind as u64 | u64::from(size_class) << 8 | flags << 16 | u64::from(geometry.root.0) << 32)
+        let reduction =
+            geometry.reduction.map_or(0, |(scalar, op)| 1 | (scalar as u64) << 1 | (op as u64) << 6);
+        let route_part = call.kind as u64 | u64::from(size_class) << 8 | flags << 16 | reduction << 21;
+        Self(route_part | u64::from(geometry.root.0) << 32)
+    }
+
+    pub fn kind(self) -> Kind {
+        Kind::from_repr(self.0 as u8).expect("it was made from a call")
+    }
+
+    pub fn reduction(self) -> Option<(Scalar, Op)> {
+        let [scalar, op] = [(22, 31), (27, 15)].map(|(shift, mask)| (self.0 >> shift & mask) as u8);
+        Scalar::from_repr(scalar).zip(Op::from_repr(op)).filter(|_| self.0 & 1 << 21 != 0)
     }
 
     pub fn size_class(self) -> u32 {
@@ -43,7 +57,7 @@ impl Case {
     }
 
     /// The same call at another root, or not in place, takes the same route.
-    fn route_part(self) -> Self {
+    pub fn route_part(self) -> Self {
         Self(self.0 & !(1 << 18) & u64::from(u32::MAX))
     }
 
@@ -54,18 +68,35 @@ impl Case {
     }
 }
 
+/// Whether a call's first choice is an offload's, so that its route has yet to be [settled](super::booking).
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Wish {
+    None,
+    Chosen,
+    Forced,
+}
+
 /// A route, ready for a call.
 #[derive(Clone, Copy)]
 pub struct Choice {
     /// Absent for a provider's route.
     pub program: Option<NonNull<Program>>,
+    /// That of the first choice.
     pub number: u16,
+    pub wish: Wish,
     /// Its row in the statistics, which also holds its name.
     pub row: u32,
     pub provider: u16,
 }
 
+impl Choice {
+    pub fn standing_in_for(self, number: u16, wish: Wish) -> Self {
+        Self { number, wish, ..self }
+    }
+}
+
 pub struct Routes {
+    pub settled: FxHashMap<Request, Settlement>,
     /// The table that the hot path reads.
     recent: [(Case, Choice); RECENT],
     chosen: HashMap<Case, (selector::Route, u32)>,
@@ -79,11 +110,20 @@ pub struct Routes {
 }
 
 impl Routes {
-    const EMPTY: (Case, Choice) = (Case::NONE, Choice { program: None, number: 0, row: 0, provider: 0 });
+    const EMPTY: (Case, Choice) =
+        (Case::NONE, Choice { program: None, number: 0, wish: Wish::None, row: 0, provider: 0 });
 
     pub fn new() -> Self {
-        let (chosen, programs) = Default::default();
-        Self { recent: [Self::EMPTY; RECENT], chosen, programs, weight: 0, placement: None, forced: None }
+        let (settled, chosen, programs) = Default::default();
+        Self {
+            settled,
+            recent: [Self::EMPTY; RECENT],
+            chosen,
+            programs,
+            weight: 0,
+            placement: None,
+            forced: None,
+        }
     }
 
     #[inline(always)]
@@ -94,8 +134,12 @@ impl Routes {
 
     pub fn force(&mut self, route: Option<String>) {
         self.forced = Some(route);
-        self.recent.fill(Self::EMPTY);
+        self.forget_recent();
         self.chosen.clear();
+    }
+
+    pub fn forget_recent(&mut self) {
+        self.recent.fill(Self::EMPTY);
     }
 
     /// The name of the route that is forced on a call, if one is.
@@ -126,18 +170,41 @@ impl Routes {
         self.chosen.get(&case.route_part()).cloned()
     }
 
-    /// Records a route and finds its schedule. One that the cache has no room for is also returned, and
-    /// the choice then points into that.
+    /// Records a first choice, and [prepares](Self::prepare) it, or what the team has fallen back to.
     pub fn adopt(
         &mut self,
         case: Case,
         (route, row): (selector::Route, u32),
+        wish: Wish,
         position: Position,
         members: &RankMap,
     ) -> (Choice, Option<Box<Program>>) {
-        let mut choice = Choice { program: None, number: route.number(), row, provider: 0 };
+        let settled = self.settled.get(&Request::usual(case)).filter(|_| wish == Wish::Chosen);
+        let (taken, taken_row, wish) = match settled {
+            Some(Settlement { route, row, opened: None }) => (route.clone(), *row, Wish::None),
+            _ => (route.clone(), row, wish),
+        };
+        let (choice, uncached) = self.prepare(&taken, taken_row, position, members);
+        let choice = choice.standing_in_for(route.number(), wish);
+        self.chosen.insert(case.route_part(), (route, row));
+        if uncached.is_none() {
+            self.recent[case.slot()] = (case, choice);
+        }
+        (choice, uncached)
+    }
+
+    /// Finds a route's schedule. One that the cache has no room for is also returned, and the choice then
+    /// points into that.
+    pub fn prepare(
+        &mut self,
+        route: &selector::Route,
+        row: u32,
+        position: Position,
+        members: &RankMap,
+    ) -> (Choice, Option<Box<Program>>) {
+        let mut choice = Choice { number: route.number(), row, ..Self::EMPTY.1 };
         let mut uncached = None;
-        match route {
+        match *route {
             selector::Route::Native { provider, .. } => choice.provider = provider as u16,
             selector::Route::Schedule(algorithm) => {
                 let key = (algorithm, position.kind, position.root, position.in_place);
@@ -157,10 +224,6 @@ impl Routes {
                 };
                 choice.program = Some(NonNull::from(&**program));
             }
-        }
-        self.chosen.insert(case.route_part(), (route, row));
-        if uncached.is_none() {
-            self.recent[case.slot()] = (case, choice);
         }
         (choice, uncached)
     }

@@ -164,6 +164,9 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         if task.plan.geometry.on_device {
             self.lines.join(&key);
         }
+        if task.must_book() {
+            self.bookings.join(&key);
+        }
     }
 
     /// Tells peers and the statistics of a call that has started.

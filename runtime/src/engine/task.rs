@@ -6,11 +6,11 @@ use std::time::Duration;
 use unisono_core::{Call, Envelope, Gate, Key, NativeTask, Result};
 
 use super::mission::Mission;
-use super::routes::Choice;
+use super::routes::{Choice, Wish};
 use super::team::TeamState;
 use crate::arguments::Geometry;
 use crate::event::Event;
-use crate::executor::{Pipeline, Program, Whole, Work};
+use crate::executor::{Pipeline, Program, Seat, Whole, Work};
 
 /// Tells the owner of a task that it has ended. It is called without the engine held.
 pub type Callback = unsafe fn(NonNull<Task>, Result<()>);
@@ -67,6 +67,10 @@ pub struct Extra {
     pub is_errand: bool,
     /// Its place in a stream, which goes on when this is dropped.
     pub gate: Option<Box<dyn Gate>>,
+    /// Its [wish](super::routes::Wish) has been settled.
+    pub is_booked: bool,
+    /// Its place in an offload, until its pipeline starts.
+    pub seat: Option<Seat>,
     pub watch: Watch,
 }
 
@@ -89,6 +93,8 @@ pub struct Watch {
     pub stuck_since: Option<Duration>,
     pub inspected: Duration,
     pub has_warned: bool,
+    /// How many inspections in a row have found that a member which it waits for has left.
+    pub absences: u32,
 }
 
 impl Task {
@@ -120,6 +126,12 @@ impl Task {
     pub(crate) fn split(&mut self) -> Option<(Work<'_>, &mut Whole, Option<&mut Extra>)> {
         let work = self.plan.work(self.team(), self.call(), &self.plan.envelope)?;
         Some((work, &mut self.whole, self.extra.as_deref_mut()))
+    }
+
+    /// Whether it must [settle](super::booking) its route before it goes on.
+    #[inline]
+    pub(super) fn must_book(&self) -> bool {
+        self.plan.choice.wish != Wish::None && !self.extra.as_ref().is_some_and(|extra| extra.is_booked)
     }
 
     /// Whether it runs at each launch of a graph.

@@ -5,9 +5,12 @@ use std::collections::HashMap;
 use std::fmt;
 
 use rustc_hash::FxHashMap;
-use unisono_core::{Channel, ContextRank, Error, Key, Part, RankMap, TeamRank, TeamSlot};
+use unisono_algorithms::{Algorithm, Position};
+use unisono_core::{Channel, ContextRank, Error, Key, Kind, Part, RankMap, TeamRank, TeamSlot};
 
 use super::routes::Routes;
+use super::trial::Trial;
+use crate::arguments::Geometry;
 use crate::executor::Pace;
 
 /// Teams that are rebuilt after a failure will count up from this.
@@ -36,6 +39,8 @@ pub struct TeamState {
     pub slot: TeamSlot,
     /// The parts of it for which scripts have run collectives. They only plan, and their tasks point to them.
     pub crews: RefCell<FxHashMap<Channel, Box<TeamState>>>,
+    /// Of each offloaded route that it has wanted.
+    pub trials: RefCell<FxHashMap<Algorithm, Trial>>,
     sequence: Cell<u32>,
     tagged: RefCell<FxHashMap<u32, u32>>,
     /// How often each child has been made, by the digest of its id and members.
@@ -59,6 +64,7 @@ impl TeamState {
             whole: None,
             slot: TeamSlot::default(),
             crews: RefCell::default(),
+            trials: RefCell::default(),
             sequence: Cell::new(0),
             tagged: RefCell::default(),
             generations: RefCell::default(),
@@ -92,6 +98,10 @@ impl TeamState {
     /// The number by which the caller knows a member.
     pub fn number_of(&self, rank: ContextRank) -> Option<TeamRank> {
         self.whole.as_ref().unwrap_or(&self.members).position(rank)
+    }
+
+    pub fn position(&self, kind: Kind, geometry: &Geometry) -> Position {
+        Position { kind, me: self.me, size: self.size, root: geometry.root, in_place: geometry.in_place }
     }
 
     /// Numbers a call.

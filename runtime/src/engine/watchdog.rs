@@ -17,6 +17,9 @@ use crate::selector;
 const PATIENCE: Duration = Duration::from_micros(30);
 /// How often a stuck task asks after its members. It takes a system call for each.
 pub const INSPECTION: Duration = Duration::from_millis(25);
+/// A member of an offload may finish and leave while the network still owes us its result, so it is missed only
+/// by so many inspections in a row. They are counted, not timed, since this rank may have been stopped.
+const ABSENCES_IN_AN_OFFLOAD: u32 = 200;
 /// The most ranks that one message names.
 const MOST_NAMED: usize = 8;
 
@@ -35,7 +38,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         let Some(Extra { watch, stage, .. }) = task.extra.as_deref_mut() else { return Ok(()) };
         if progress != Progress::Stuck || matches!(stage, Stage::Gated(_)) || self.executor.compute.is_busy()
         {
-            watch.stuck_since = None;
+            (watch.stuck_since, watch.absences) = (None, 0);
             return Ok(());
         }
         let now = *now.get_or_insert_with(&self.clock);
@@ -109,13 +112,19 @@ impl<T: Transport, C: Compute> Engine<T, C> {
 
     /// Adds to it.
     pub(super) fn gather_awaited(&mut self, task: &mut Task) -> Outcome<()> {
+        if task.must_book() {
+            return self.await_trials(task.team());
+        }
         if let Some(outcome) = self.with_mission(task, Self::await_crew) {
             return outcome;
         }
         let Self { executor, awaited, .. } = self;
         match task.split() {
             Some((work, _, Some(Extra { stage: Stage::Pipeline, pipeline, .. }))) => {
-                pipeline.await_peers(executor, &work, awaited)?
+                pipeline.await_peers(executor, &work, awaited)?;
+                if let Some(seat) = pipeline.seat() {
+                    roll_call::refuse_neighbour(executor, work.envelope, seat.neighbours[0])?;
+                }
             }
             Some((work, whole, _)) => whole.await_peers(executor, &work, awaited),
             None => {}
@@ -137,20 +146,26 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         let has_left =
             |(peer, state): &(_, PeerState)| *state == PeerState::Left && self.awaited.contains(peer);
         let misses_one = gone.iter().any(has_left);
+        let is_seated = task.extra.as_ref().is_some_and(|extra| extra.pipeline.seat().is_some());
         // A member with host buffers may have done its part, and left, without a word in the roll call.
-        match self.with_mission(task, |_, _, mission| misses_one && mission.stop_calling()) {
-            Some(true) => return Ok(()),
-            // It may be waiting for a kernel that will never end.
-            Some(false) => (team.members.iter().filter(|&peer| peer != me))
-                .try_for_each(|peer| self.hear_of_failure(team, peer))?,
-            None if self.awaited.is_empty() && task.plan.choice.program.is_some() => return Ok(()),
-            None => {}
+        let is_calling = self.with_mission(task, |_, _, mission| misses_one && mission.stop_calling());
+        if is_calling == Some(true) {
+            return Ok(());
+        } else if is_calling.is_some() || is_seated || task.must_book() {
+            // It may be waiting for a kernel that will never end, or for an offload that any member holds up.
+            (team.members.iter().filter(|&peer| peer != me))
+                .try_for_each(|peer| self.hear_of_failure(team, peer))?;
+        } else if self.awaited.is_empty() && task.plan.choice.program.is_some() {
+            return Ok(());
         }
         for index in 0..self.awaited.len() {
             self.hear_from(task, self.awaited[index])?;
         }
+        let absences = &mut self.extra(task).watch.absences;
+        *absences = if misses_one { *absences + 1 } else { 0 };
+        let is_missed = !is_seated || *absences >= ABSENCES_IN_AN_OFFLOAD;
         let dead = gone.iter().find(|(_, state)| *state == PeerState::Dead);
-        match dead.or_else(|| gone.iter().find(|(peer, _)| self.awaited.contains(peer))) {
+        match dead.or_else(|| gone.iter().find(|(peer, _)| is_missed && self.awaited.contains(peer))) {
             Some(&(peer, state)) => Err(self.lost(team, peer, state).into()),
             None => Ok(()),
         }

@@ -3,11 +3,11 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use unisono_algorithms::Block;
+use unisono_algorithms::{Block, Step};
 use unisono_core::{Compute, Conduit, ContextRank, Envelope, Part, Piece, Snag, Transport};
 
 use super::steps::Turn;
-use super::{Fault, Outcome, mismatch};
+use super::{Fault, Outcome, Work, mismatch};
 
 /// This rank's place in an offload, for one call.
 #[derive(Clone)]
@@ -31,6 +31,19 @@ impl Seat {
             Snag::Failed(error) => Box::new(Fault::Local(error)),
         })
     }
+
+    /// Whether a member has given something that the call would take.
+    pub fn has_any_come(&self, work: &Work<'_>) -> Outcome<bool> {
+        let mut origins = work.program.schedule.steps.iter().filter_map(origin);
+        self.enter(work.envelope, |conduit| {
+            conduit.poll().map(|_| origins.any(|from| conduit.has_come(from, &work.envelope.key)))
+        })
+    }
+}
+
+/// The member whose message a step takes from the offload.
+pub fn origin(step: &Step<ContextRank>) -> Option<ContextRank> {
+    if let Step::Take { from, .. } = step { *from } else { None }
 }
 
 impl<T: Transport, C: Compute> Turn<'_, T, C> {

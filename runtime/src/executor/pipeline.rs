@@ -108,6 +108,15 @@ impl Pipeline {
         Ok(())
     }
 
+    /// For the next call that it starts.
+    pub fn set_seat(&mut self, seat: Option<Seat>) {
+        self.books.seat = seat;
+    }
+
+    pub fn seat(&self) -> Option<&Seat> {
+        self.books.seat.as_ref()
+    }
+
     /// Takes steps until all must wait, or a fair share of work is done.
     ///
     /// # Safety
@@ -119,6 +128,11 @@ impl Pipeline {
         work: &Work<'_>,
     ) -> Outcome<Progress> {
         let mut progress = Progress::Stuck;
+        if let Some(seat) = self.seat()
+            && seat.enter(work.envelope, |conduit| conduit.poll())?
+        {
+            progress = Progress::Moved;
+        }
         for _ in 0..2 * WINDOW {
             // SAFETY: the caller's promise.
             if !unsafe { self.sweep(executor, work)? || self.fill(executor, work)? } {
@@ -137,6 +151,11 @@ impl Pipeline {
             progress = Progress::Moved;
         }
         if !self.is_through() || !self.books.loans.is_empty() {
+            return Ok(progress);
+        }
+        if let Some(seat) = self.seat()
+            && !seat.enter(work.envelope, |conduit| conduit.finish(&work.envelope.key))?
+        {
             return Ok(progress);
         }
         if work.geometry.shifted && work.call.kind.works_in_source() {
@@ -165,7 +184,11 @@ impl Pipeline {
         match cursor.filter(|_| oldest < self.buffers.fragments) {
             Some(cursor) => Turn { executor, work, buffers: &self.buffers, books: &mut self.books, cursor }
                 .await_peers(awaited),
-            None => Ok(()),
+            None => {
+                let seat = self.books.seat.as_ref().filter(|_| self.books.loans.is_empty());
+                seat.inspect(|seat| seat.conduit.borrow_mut().awaited(&work.envelope.key, awaited));
+                Ok(())
+            }
         }
     }
 

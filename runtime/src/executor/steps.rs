@@ -9,6 +9,7 @@ use unisono_core::{
 };
 
 use super::buffers::{Buffers, Span};
+use super::crossing::origin;
 use super::pace::SHORTEST_OFFER;
 use super::pipeline::{Books, Cursor, Supply};
 use super::{Executor, Fault, Outcome, Work, messages, mismatch, unreadable};
@@ -77,6 +78,12 @@ impl<'a, T: Transport, C: Compute> Turn<'a, T, C> {
                 )?,
                 None => self.executor.await_room(to, awaited),
             }
+        }
+        if let (Some(step @ (Step::Give { .. } | Step::Take { .. })), Some(seat)) =
+            (steps.first(), &self.books.seat)
+        {
+            awaited.extend(origin(step));
+            seat.conduit.borrow_mut().awaited(&self.work.envelope.key, awaited);
         }
         if let Some(Step::Receive { message, .. }) = steps.first()
             && let Supply::Borrowed(lender, _, None) = self.books.supplies[message.number as usize]

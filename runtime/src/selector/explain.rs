@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use unisono_core::{Error, Kind, Link, Offer, Op, Query, Result, Scalar, Settings, Spread, text};
 
-use super::{Demands, Fabric, STAGED, choose, gpu_route, offers, refusal, size_class};
+use super::{Demands, Fabric, Prospects, STAGED, Tenders, choose, gpu_route, offers, refusal, size_class};
 use crate::backends;
 
 /// Why a call takes the route that it does.
@@ -30,7 +30,7 @@ pub enum Network {
 
 impl Network {
     /// Figures that are typical of it, and not measured.
-    fn link(self, crowding: f64) -> Link {
+    pub fn link(self, crowding: f64) -> Link {
         let link = match self {
             Self::Tcp => unisono_tcp::capabilities(None).link,
             Self::Rdma => unisono_verbs::Rc::link(12.0),
@@ -68,22 +68,47 @@ pub struct Question {
     pub rounds_once: bool,
 }
 
-/// Asks the selector about a call, without starting any rank.
+/// Asks the selector about a call, without starting any rank. A reduction is taken to be a sum of 32-bit
+/// floats, unless its operation does not commute.
 pub fn explain(settings: &Settings, question: &Question) -> Explanation {
+    let scalar = if question.rounds_once { Scalar::Bf16 } else { Scalar::F32 };
+    explain_reduction(settings, question, (!question.ordered).then_some((scalar, Op::Sum)))
+}
+
+/// [`explain`] with a reduction's type and operation, which are absent for a user's. The offloads that the
+/// settings allow are taken to pass their tests.
+pub fn explain_reduction(
+    settings: &Settings,
+    question: &Question,
+    reduction: Option<(Scalar, Op)>,
+) -> Explanation {
     let Question { kind, ranks, nodes, network, cores, bytes, ordered, rounds_once } = *question;
     let nodes = nodes.min(ranks).max(1);
     let (largest, smallest) = (ranks.div_ceil(nodes), ranks / nodes);
     let crowding = (f64::from(largest) / f64::from(cores)).max(1.0);
-    let (link, network) = (unisono_shm::capabilities(crowding).link, network.link(crowding));
+    let (link, is_rdma, typical) =
+        (unisono_shm::capabilities(crowding).link, network == Network::Rdma, network.link(crowding));
+    let network = Link { bytes_per_ns: settings.link_rate.unwrap_or(typical.bytes_per_ns), ..typical };
     let spread = (nodes > 1).then_some(Spread { nodes, largest, smallest, consecutive: true, network });
     let demands = Demands { ordered, is_half: rounds_once, single_pass: settings.reproducible };
     let query = Fabric::new(ranks, link, spread).query(kind, size_class(kind, bytes), demands);
-    let forced = settings.route_for(kind);
-    let offers = offers(&[], &query).into_iter().map(|(route, cost)| Offer { route: route.name(), cost });
+    explain_query(settings, &query, reduction, &backends::modelled(settings, network, is_rdma))
+}
+
+/// Asks the selector about a call on a cluster with any links and offloads.
+pub fn explain_query(
+    settings: &Settings,
+    query: &Query,
+    reduction: Option<(Scalar, Op)>,
+    tenders: &Tenders,
+) -> Explanation {
+    let prospects = Prospects::new(reduction, tenders.clone());
+    let offers =
+        offers(&[], query, &prospects).into_iter().map(|(route, cost)| Offer { route: route.name(), cost });
     Explanation {
+        query: *query,
         offers: offers.collect(),
-        chosen: choose(&[], &query, forced).map(|route| route.name()),
-        query,
+        chosen: choose(&[], query, &prospects, settings.route_for(query.kind)).map(|route| route.name()),
     }
 }
 
@@ -101,7 +126,8 @@ pub struct GpuQuestion {
 /// Asks the selector about a call on GPU memory, without loading the driver. The offers are those of the
 /// [`ROUTES`](crate::cuda::ROUTES), and a staged call is said to take `staged/` and then its host route.
 pub fn explain_on_gpus(settings: &Settings, question: &GpuQuestion) -> Explanation {
-    let Explanation { query, chosen: on_host, .. } = explain(settings, &question.call);
+    let Explanation { query, chosen: on_host, .. } =
+        explain_reduction(settings, &question.call, question.reduction);
     let on_one_node = query.spread.map_or(query.ranks, |spread| spread.largest);
     let reduction = question.reduction.filter(|_| query.kind.reduces());
     let asked = unisono_cuda::Question {

@@ -4,7 +4,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use unisono_algorithms::Algorithm;
-use unisono_core::{Kind, Link, Op, Placement as Nodes, Query, Scalar};
+use unisono_core::{Kind, Link, Offload, Op, Placement as Nodes, Query, Scalar};
 use unisono_cuda::{Question, offers};
 
 /// What the items are, and how a reduction combines them.
@@ -200,6 +200,16 @@ pub fn routes_on(placement: Nodes) -> impl Iterator<Item = (Kind, Option<Algorit
         let serving =
             Algorithm::candidates(&query).chain(odd).filter(move |route| route.serves(&query).is_ok());
         serving.map(Some).chain([None]).map(move |route| (kind, route))
+    })
+}
+
+/// Every collective with each of the offload's routes that serves it on those nodes.
+pub fn offloaded_routes(placement: Nodes, offload: Offload) -> impl Iterator<Item = (Kind, Algorithm)> {
+    Kind::ALL.iter().flat_map(move |&kind| {
+        let query = plain_query(kind, &placement);
+        let serves =
+            move |route: &Algorithm| route.offload() == Some(offload) && route.serves(&query).is_ok();
+        Algorithm::offloaded(&query).filter(serves).map(move |route| (kind, route))
     })
 }
 

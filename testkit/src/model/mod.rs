@@ -6,7 +6,9 @@ mod participant;
 mod region;
 mod store;
 
-pub use case::{Arithmetic, Case, Placement, arithmetics, arithmetics_on_gpu, cases, routes, routes_on};
+pub use case::{
+    Arithmetic, Case, Placement, arithmetics, arithmetics_on_gpu, cases, offloaded_routes, routes, routes_on,
+};
 pub use participant::Participant;
 use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::TestRunner;

@@ -1,0 +1,90 @@
+//! The providers of the offloads. None costs anything until a team wants it.
+
+use std::rc::Rc;
+
+use unisono_core::{Bootstrap, Link, Offload, Offloader, Result, Settings, Tender, Transport};
+use unisono_net::Network;
+
+use super::Transports;
+use crate::engine::Offloads;
+use crate::selector::Tenders;
+
+/// Why the settings and the kind of network rule an offload out.
+fn check(offload: Offload, settings: &Settings, has_atomics: bool) -> Result<(), String> {
+    match offload {
+        _ if !settings.offloads.contains(&offload) => Err(format!("UNISONO_OFFLOADS leaves out {offload}")),
+        Offload::Aggregate if settings.aggregator.is_none() => {
+            Err("UNISONO_AGGREGATOR names no aggregator; start one with `unisono aggregate`".to_owned())
+        }
+        Offload::Atomics if !has_atomics => {
+            Err("it needs RC connections, on NICs that have atomics".to_owned())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// What the offloads would hope to do on a network that is not at hand.
+pub fn modelled(settings: &Settings, link: Link, is_rdma: bool) -> Tenders {
+    Tenders::new(|offload| {
+        check(offload, settings, is_rdma)?;
+        let _ = (link, Tender::over);
+        match offload {
+            Offload::Multicast => Err("it has no provider".to_owned()),
+
+            Offload::Aggregate => Err("it has no provider".to_owned()),
+
+            Offload::Atomics => Err("it has no provider".to_owned()),
+
+            Offload::Sharp => Err("it has no provider".to_owned()),
+        }
+    })
+}
+
+/// Every rank of the job calls it. An offload that one rank cannot use is used by none.
+pub fn offloads(
+    bootstrap: &mut dyn Bootstrap,
+    settings: &Settings,
+    transports: &Transports,
+) -> Result<Offloads> {
+    let Some(network) = &transports.network else {
+        return Ok(Offloads::new(|_| Err("the job is on one node".to_owned())));
+    };
+    let means = Means { settings, transports, network, link: network.capabilities().link };
+    let mine: Vec<_> = Offload::ALL.iter().map(|&offload| means.provider(offload)).collect();
+    let all: Vec<[u8; Offload::ALL.len()]> =
+        bootstrap.gather(&std::array::from_fn(|at| mine[at].is_ok().into()))?;
+    Ok(Offloads::new(|offload| {
+        let provider = mine[offload as usize].clone()?;
+        match all.iter().position(|its| its[offload as usize] == 0) {
+            Some(rank) => {
+                Err(format!("rank {rank} of the job cannot use it; `unisono probe` there says why"))
+            }
+            None => Ok(provider),
+        }
+    }))
+}
+
+/// What providers are made from.
+#[allow(dead_code)]
+struct Means<'a> {
+    settings: &'a Settings,
+    transports: &'a Transports,
+    network: &'a Network,
+    /// The same on all ranks.
+    link: Link,
+}
+
+impl Means<'_> {
+    fn provider(&self, offload: Offload) -> Result<Rc<dyn Offloader>, String> {
+        check(offload, self.settings, self.network.has_atomics())?;
+        match offload {
+            Offload::Multicast => Err("it has no provider".to_owned()),
+
+            Offload::Aggregate => Err("it has no provider".to_owned()),
+
+            Offload::Atomics => Err("it has no provider".to_owned()),
+
+            Offload::Sharp => Err("it has no provider".to_owned()),
+        }
+    }
+}
