@@ -2,5 +2,6 @@
 
 pub mod aggregate;
 pub mod seal;
+pub mod sharp;
 pub mod station;
 pub mod stream;

@@ -10,13 +10,34 @@ use xshell::{Shell, cmd};
 
 const SONAME: &str = "libucc.so.1";
 
-pub fn run(shell: &Shell, prefix: &str) -> Result<()> {
+/// The prefix, and the features if any are named. A value follows a space or `=`.
+fn parse<'a>(options: &[&'a str]) -> Option<(&'a str, Option<&'a str>)> {
+    let words: Vec<_> = options
+        .iter()
+        .flat_map(|word| word.splitn(if word.starts_with("--") { 2 } else { 1 }, '='))
+        .collect();
+    match words[..] {
+        ["--prefix", prefix] => Some((prefix, None)),
+        ["--prefix", prefix, "--features", features] | ["--features", features, "--prefix", prefix] => {
+            Some((prefix, Some(features)))
+        }
+        _ => None,
+    }
+}
+
+pub fn run(shell: &Shell, options: &[&str]) -> Result<()> {
+    let (prefix, features) =
+        parse(options).with_context(|| format!("cannot understand the arguments\n{}", crate::USAGE))?;
     let prefix = std::path::absolute(prefix).context("--prefix needs a directory")?;
     // A prefix that cannot be made should fail before the long build.
     shell.create_dir(&prefix)?;
     let packages = ["--package", "unisono-cli", "--package", "unisono-ucc"];
-    let messages =
-        cmd!(shell, "cargo build --release {packages...} --message-format json-render-diagnostics").read()?;
+    let features = features.into_iter().flat_map(|features| ["--features", features]);
+    let messages = cmd!(
+        shell,
+        "cargo build --release {packages...} {features...} --message-format json-render-diagnostics"
+    )
+    .read()?;
 
     // In a folder of its own, so that it hides the real UCC only from jobs that ask for it.
     let library = prefix.join("lib/unisono").join(SONAME);
@@ -59,6 +80,13 @@ fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> Result<()
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn options_come_in_either_form_and_order() {
+        assert_eq!(parse(&["--prefix", "/a=b"]), Some(("/a=b", None)));
+        assert_eq!(parse(&["--features", "sharp", "--prefix=/a=b"]), Some(("/a=b", Some("sharp"))));
+        assert_eq!(parse(&["--features=sharp"]), None);
+    }
 
     #[test]
     fn a_reader_of_the_old_file_keeps_it() {

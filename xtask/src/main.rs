@@ -19,10 +19,10 @@ use anyhow::{Result, bail};
 use xshell::Shell;
 
 const USAGE: &str = "\
-usage: cargo xtask test [TIER...]       tiers: lint, ptx, rust, mpi, namespaces, rdma, launchers (the default set), aarch64
+usage: cargo xtask test [TIER...]       tiers: lint, ptx, rust, mpi, namespaces, rdma, launchers (the default set), aarch64, sharp
        cargo xtask ptx                  compiles the GPU kernels again
        cargo xtask gpu-check --out DIR  builds one binary that tests and measures a machine's GPUs
-       cargo xtask install --prefix DIR";
+       cargo xtask install --prefix DIR [--features sharp]";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = env::args().skip(1).collect();
@@ -47,10 +47,7 @@ fn run(arguments: &[&str]) -> Result<()> {
         ["test", names @ ..] => summary::run(&shell, &tiers::select(names)?)?,
         ["ptx"] => ptx::regenerate(&shell)?,
         ["gpu-check", "--out", directory] => gpu_check::build(&shell, directory)?,
-        ["install", "--prefix", prefix] => install::run(&shell, prefix)?,
-        ["install", option] if option.starts_with("--prefix=") => {
-            install::run(&shell, option.trim_start_matches("--prefix="))?;
-        }
+        ["install", options @ ..] => install::run(&shell, options)?,
         _ => bail!("cannot understand the arguments\n{USAGE}"),
     }
     Ok(())

@@ -3,7 +3,7 @@
 use std::env;
 
 use anyhow::{Context, Result};
-use xshell::{Shell, cmd};
+use xshell::{Cmd, Shell, cmd};
 
 use crate::networks::{self, OVER_VERBS};
 use crate::summary::require;
@@ -25,6 +25,7 @@ const TIERS: &[Tier] = &[
     Tier { name: "rdma", is_default: true, run: networks::rdma },
     Tier { name: "launchers", is_default: true, run: crate::launchers::run },
     Tier { name: "aarch64", is_default: false, run: aarch64 },
+    Tier { name: "sharp", is_default: false, run: sharp },
 ];
 
 /// The tiers of those names, or the default set.
@@ -45,6 +46,7 @@ fn lint(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo fmt --all --check").run()?;
     require(shell, "cargo clippy", "run `rustup component add clippy`")?;
     cmd!(shell, "cargo clippy --workspace --all-targets -- -D warnings").run()?;
+    with_sharp(shell, cmd!(shell, "cargo clippy --package unisono-offload --features sharp -- -D warnings"))?;
     cmd!(shell, "cargo doc --workspace --no-deps").env("RUSTDOCFLAGS", "-D warnings").run()?;
     let tools = conda::LINTERS.ensure(shell)?.join("bin");
     require(shell, "git", "install it, since it lists the C files")?;
@@ -63,6 +65,15 @@ fn lint(shell: &Shell) -> Result<()> {
 
 fn rust(shell: &Shell) -> Result<()> {
     Ok(cmd!(shell, "cargo test --workspace --no-fail-fast").run()?)
+}
+
+/// The tier `rust` runs the same tests with the adapter's C in a library. Building that in rebuilds much.
+fn sharp(shell: &Shell) -> Result<()> {
+    with_sharp(shell, cmd!(shell, "cargo test --workspace --features sharp --test sharp"))
+}
+
+fn with_sharp(shell: &Shell, cargo: Cmd<'_>) -> Result<()> {
+    Ok(cargo.env("SHARP_HOME", shell.current_dir().join("hwtests/standins/sharp")).run()?)
 }
 
 fn mpi(shell: &Shell) -> Result<()> {
