@@ -63,16 +63,23 @@ functions! {
     destroy_qp(*mut Qp) -> c_int;
     create_ah(*mut Pd, *mut AhAttr) -> *mut Ah;
     destroy_ah(*mut Ah) -> c_int;
+    attach_mcast(*mut Qp, *const u128, u16) -> c_int;
+    detach_mcast(*mut Qp, *const u128, u16) -> c_int;
     wc_status_str(u32) -> *const c_char;
 }
 
 pub(crate) fn library() -> Result<&'static Library> {
     static LIBRARY: OnceLock<Result<Library>> = OnceLock::new();
-    let explain = |error: libloading::Error| {
-        let cause = std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
-        Error::system("load libibverbs", format_args!("{cause}; install rdma-core"))
-    };
-    LIBRARY.get_or_init(|| load().map_err(explain)).as_ref().map_err(Error::clone)
+    LIBRARY
+        .get_or_init(|| load().map_err(|error| missing("libibverbs", &error)))
+        .as_ref()
+        .map_err(Error::clone)
+}
+
+/// The error for a library of rdma-core's that cannot be loaded.
+pub(crate) fn missing(name: &str, error: &libloading::Error) -> Error {
+    let cause = std::error::Error::source(error).map_or(error.to_string(), ToString::to_string);
+    Error::system(format_args!("load {name}"), format_args!("{cause}; install rdma-core"))
 }
 
 /// Most calls return zero or an error's number, but some return -1 and set `errno`.

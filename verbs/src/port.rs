@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use unisono_core::{Error, Result};
 
 use crate::device::Owned;
-use crate::{Device, sys};
+use crate::{Device, GidKind, sys};
 
 /// Enough for any routed network.
 const HOP_LIMIT: u8 = 64;
@@ -22,7 +22,7 @@ pub enum LinkLayer {
 }
 
 /// Where a port is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(C)]
 pub struct PortAddress {
     /// Its global address. On RoCE it is an IP address.
@@ -46,6 +46,10 @@ pub struct Port {
     pub address: PortAddress,
     /// The place of its GID in its table.
     pub gid_index: u8,
+    /// The packets that its GID stands for.
+    pub gid_kind: GidKind,
+    /// The network interface that its GID belongs to, on RoCE.
+    pub interface: Option<String>,
     /// Whether all packets carry a global route header. Those to another subnet always do.
     pub global: bool,
     /// The bytes of its largest packet: a power of two from 256 to 4096.
@@ -82,6 +86,12 @@ impl Port {
         }
     }
 
+    /// Whether its packets begin with an IPv4 header, where others have a global route header.
+    pub(crate) fn speaks_ipv4(&self) -> bool {
+        self.gid_kind == GidKind::RoceV2
+            && std::net::Ipv6Addr::from(self.address.gid).to_ipv4_mapped().is_some()
+    }
+
     /// The error for a way that the kernel could not resolve.
     pub(crate) fn no_route(&self, to: &PortAddress, cause: std::io::Error) -> Error {
         let peer = std::net::Ipv6Addr::from(to.gid).to_canonical();
@@ -109,7 +119,12 @@ pub struct AddressHandle {
 impl AddressHandle {
     /// On RoCE the kernel looks up the neighbour, which takes about a second if it does not answer.
     pub fn new(port: &Port, to: &PortAddress) -> Result<Self> {
-        let (device, library, mut vector) = (&port.device, port.device.library, port.address_vector(to));
+        Self::along(port, port.address_vector(to))
+    }
+
+    pub(crate) fn along(port: &Port, mut vector: sys::AhAttr) -> Result<Self> {
+        let (device, library) = (&port.device, port.device.library);
+        let to = &PortAddress { gid: vector.grh.dgid, lid: vector.dlid };
         // SAFETY: we keep the device.
         let raw =
             unsafe { Owned::new((library.create_ah)(device.domain.raw(), &mut vector), library.destroy_ah) };

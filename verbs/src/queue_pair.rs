@@ -183,6 +183,19 @@ impl QueuePair {
         self.enter(QPS_RTS, attributes, sending).map_err(|cause| self.cannot_start(cause))
     }
 
+    /// Has a UD pair receive a multicast group. It cannot be destroyed until it is detached from all.
+    pub(crate) fn attach(&self, group: &PortAddress) -> io::Result<()> {
+        let attach = self.port.device.library.attach_mcast;
+        // SAFETY: the pair is alive, and a GID is 16 bytes.
+        checked(unsafe { attach(self.raw.raw(), &u128::from_ne_bytes(group.gid), group.lid) })
+    }
+
+    pub(crate) fn detach(&self, group: &PortAddress) {
+        let detach = self.port.device.library.detach_mcast;
+        // SAFETY: as in `attach`.
+        unsafe { detach(self.raw.raw(), &u128::from_ne_bytes(group.gid), group.lid) };
+    }
+
     /// Stops it for good. All that is posted completes with `sys::WC_WR_FLUSH_ERR`.
     pub fn halt(&self) -> io::Result<()> {
         self.enter(sys::QPS_ERR, QpAttr::default(), 0)

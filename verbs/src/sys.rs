@@ -1,4 +1,4 @@
-//! What we use of `infiniband/verbs.h`, under its names less the `ibv_` prefix.
+//! What we use of `infiniband/verbs.h`, under its names less the `ibv_` prefix, and of `rdma/rdma_cma.h`.
 //!
 //! The library allocates the structures that are marked as heads, so only their first fields are declared.
 
@@ -79,12 +79,19 @@ pub const WC_FETCH_ADD: u32 = 4;
 pub const WC_RECV: u32 = 128;
 pub const WC_RECV_RDMA_WITH_IMM: u32 = 129;
 
+pub const WC_GRH: u32 = 1 << 0;
 pub const WC_WITH_IMM: u32 = 1 << 1;
+
+pub const RDMA_PS_UDP: c_int = 0x0111;
+pub const RDMA_UDP_QKEY: u32 = 0x01234567;
+pub const RDMA_CM_EVENT_MULTICAST_JOIN: c_int = 12;
 
 pub enum Pd {}
 pub enum Cq {}
 pub enum Srq {}
 pub enum Ah {}
+pub enum RdmaEventChannel {}
+pub enum RdmaCmId {}
 
 /// A head.
 #[repr(C)]
@@ -270,6 +277,22 @@ plain! {
         pub static_rate: u8,
         pub is_global: u8,
         pub port_num: u8,
+    }
+
+    pub struct RdmaUdParam {
+        pub private_data: *mut c_void,
+        pub private_data_len: u8,
+        pub ah_attr: AhAttr,
+        pub qp_num: u32,
+        pub qkey: u32,
+    }
+
+    pub struct RdmaCmEvent {
+        pub id: *mut RdmaCmId,
+        pub listen_id: *mut RdmaCmId,
+        pub event: c_int,
+        pub status: c_int,
+        pub param: RdmaUdParam,
     }
 
     pub struct SrqAttr {

@@ -1,4 +1,4 @@
-//! Compares `sys` with the installed `verbs.h`.
+//! Compares `sys` with the installed `verbs.h` and `rdma_cma.h`.
 //!
 //! The text of `sys.rs` is translated into C, which lays out structures as `repr(C)` does, and the compiler
 //! compares the two. So nothing can be added to it unchecked.
@@ -31,10 +31,13 @@ fn original(name: &str) -> String {
     match name {
         "Target" => member("wr"),
         "Rdma" | "Atomic" | "Ud" => member(&format!("wr.{}", name.to_lowercase())),
-        _ => name.chars().fold("struct ibv".into(), |text, letter| match letter.is_uppercase() {
-            true => format!("{text}_{}", letter.to_lowercase()),
-            false => format!("{text}{letter}"),
-        }),
+        _ => name
+            .chars()
+            .fold("struct ibv".into(), |text, letter| match letter.is_uppercase() {
+                true => format!("{text}_{}", letter.to_lowercase()),
+                false => format!("{text}{letter}"),
+            })
+            .replace("ibv_rdma_", "rdma_"),
     }
 }
 
@@ -49,7 +52,7 @@ fn program(source: &str) -> Result<String, std::fmt::Error> {
             (None, ["#[repr(align(8))]"]) => attribute = "__attribute__((aligned(8)))",
             (None, ["pub", "const", name, ..]) => {
                 let value = line.split_once(" = ").unwrap().1.trim_end_matches(';');
-                conditions.push(format!("IBV_{name} == ({value})"));
+                conditions.push(format!("IBV_{name} == ({value})").replace("IBV_RDMA_", "RDMA_"));
             }
             (None, ["pub", kind @ ("struct" | "union"), name, "{"]) => {
                 writeln!(types, "typedef {kind} {attribute} {{")?;
@@ -75,7 +78,7 @@ fn program(source: &str) -> Result<String, std::fmt::Error> {
     }
     assert!(conditions.len() > source.matches("pub ").count(), "part of the text was not understood");
     let mut program = format!(
-        "#include <stddef.h>\n#include <infiniband/verbs.h>\n#define SAME(a, b, field) \
+        "#include <stddef.h>\n#include <rdma/rdma_cma.h>\n#define SAME(a, b, field) \
          offsetof(a, field) == offsetof(b, field) && sizeof(((a *)0)->field) == sizeof(((b *)0)->field)\n{types}"
     );
     conditions
@@ -107,7 +110,7 @@ fn complaints(name: &str, program: &str) -> Option<String> {
 }
 
 #[test]
-#[ignore = "needs infiniband/verbs.h and cc"]
+#[ignore = "needs infiniband/verbs.h, rdma/rdma_cma.h and cc"]
 fn every_size_offset_and_constant_is_the_headers() {
     if let Some(complaints) = complaints("header", &program(SOURCE).unwrap()) {
         panic!("{complaints}");

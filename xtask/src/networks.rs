@@ -18,7 +18,7 @@ for binary; do "$binary" --ignored --test-threads=1 || failed=1; done
 "$drop_in" --ignored --test-threads=1 "$filter" && [ -z "$failed" ]"#;
 
 pub fn rdma(shell: &Shell) -> Result<()> {
-    debian::ensure(shell, &["libibverbs-dev", "ibverbs-providers"])?;
+    debian::ensure(shell, &["libibverbs-dev", "librdmacm-dev", "ibverbs-providers"])?;
     let _prefix = shell.push_env("MPI_PREFIX", conda::MPI.ensure(shell)?);
     let names = [test_targets(shell, "unisono-verbs")?, vec!["rdma".into(), "ucc".into()]].concat();
     let mut binaries = binaries::build(shell, "test", &names)?;

@@ -34,6 +34,8 @@ pub(crate) fn open(facts: &PortFacts, selection: &Selection, settings: &Settings
         link_layer: facts.link_layer,
         address: PortAddress { gid: selection.gid.address.octets(), lid: facts.lid },
         gid_index: selection.gid.index,
+        gid_kind: selection.gid.kind,
+        interface: selection.gid.interface.clone(),
         global: selection.global,
         mtu: selection.mtu,
         pkey_index: selection.partition.index,

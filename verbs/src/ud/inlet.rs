@@ -8,6 +8,7 @@ use crate::{Buffers, CompletionQueue, QueuePair, ReceiveQueue, status_text, sys}
 
 /// The device leaves this much for a global route header before each datagram, whether it has one or not.
 pub const ROUTE_HEADER_BYTES: usize = 40;
+pub type RouteHeader = [u8; ROUTE_HEADER_BYTES];
 /// The most completions in one call.
 pub const BATCH: usize = 16;
 
@@ -28,9 +29,12 @@ impl Inlet {
         self.slots.count() as usize
     }
 
-    /// Shows a batch of packets, each with its sender's queue pair, and returns their number.
+    /// Shows a batch of packets, each with its route header and its completion, and returns their number.
     #[inline]
-    pub fn take(&mut self, mut visit: impl FnMut(&[u8], u32)) -> Result<usize, String> {
+    pub fn take(
+        &mut self,
+        mut visit: impl FnMut(&mut [u8], &RouteHeader, &sys::Wc),
+    ) -> Result<usize, String> {
         let room = &mut [MaybeUninit::uninit(); BATCH];
         let completions = self.completions.poll(room);
         for completion in completions {
@@ -40,8 +44,10 @@ impl Inlet {
             let slot = completion.wr_id as u32;
             let len = self.slots.slot_bytes().min(completion.byte_len as usize);
             // SAFETY: the device has finished with the slot, and gets it back only in `refill`.
-            let datagram = unsafe { slice::from_raw_parts(self.slots.slot(slot), len) };
-            visit(datagram.get(ROUTE_HEADER_BYTES..).unwrap_or_default(), completion.src_qp);
+            let datagram = unsafe { slice::from_raw_parts_mut(self.slots.slot(slot), len) };
+            if let Some((header, packet)) = datagram.split_first_chunk_mut() {
+                visit(packet, header, completion);
+            }
             self.spent.push(slot);
         }
         Ok(completions.len())

@@ -1,48 +1,36 @@
 //! The UD wire: one queue pair reaches every rank, and reliability is our own.
 
 mod address;
+mod endpoint;
 mod inlet;
 mod outlet;
+mod peers;
 mod protocol;
+mod station;
 
 use std::time::Duration;
 
 use unisono_core::{
-    Alarm, Capabilities, ContextRank, Error, Head, Link, Loss, MemoryKind, Result, Sink, Traffic, Wire,
+    Alarm, Capabilities, ContextRank, Error, Head, Loss, MemoryKind, Result, Sink, Traffic, Wire,
 };
 
 pub use address::{UdAddress, qkey};
-use inlet::{Inlet, ROUTE_HEADER_BYTES};
-use outlet::Outlet;
-use protocol::{FRAME_BYTES, Job, NAME, Network, Protocol, WINDOW};
+pub use endpoint::UdEndpoint;
+use peers::Peers;
+use protocol::{FRAME_BYTES, Job, NAME, Protocol, WINDOW};
+use station::{NAP, Station, WANTED_BYTES};
 
-use crate::port::{mtu_bytes, mtu_code};
-use crate::{Buffers, CompletionQueue, Port, QueuePair, Queues, locked, sys};
-
-/// The memory that it locks when there is no limit.
-const WANTED_BYTES: usize = 8 << 20;
-/// How long to sleep when there is work that no descriptor will announce.
-const NAP: Duration = Duration::from_micros(200);
+use crate::port::mtu_code;
+use crate::{Port, locked};
 
 /// Frames over unreliable datagrams.
 pub struct Ud {
-    /// It has the queue pair, so it is dropped before the inlet's buffers.
-    outlet: Outlet,
-    inlet: Inlet,
+    peers: Peers,
     protocol: Protocol,
     capabilities: Capabilities,
     address: UdAddress,
     me: ContextRank,
     token: u64,
-    process: u32,
-}
-
-/// The depths of the send queue and the receive queue that fit a budget.
-fn depths(budget: usize, slot_bytes: usize, deepest: u32) -> (u32, u32) {
-    // The queues themselves are locked too.
-    let slots = (budget / 8 * 7 / slot_bytes) as u32;
-    let send = 1 << (slots / 5).min(deepest).clamp(2, 128).ilog2();
-    (send, slots.saturating_sub(send).clamp(8, 4096).min(deepest))
 }
 
 impl Ud {
@@ -51,49 +39,27 @@ impl Ud {
 
     /// An endpoint on the port. All ranks of the job pass the same secret token.
     pub fn open(port: &Port, me: ContextRank, token: u64) -> Result<Self> {
-        let device = &port.device;
-        // A datagram longer than its buffer would stop the pair, so there is room for the link's longest.
-        let link_mtu = mtu_bytes(device.port(port.number)?.active_mtu).max(port.mtu);
-        let slot_bytes = (ROUTE_HEADER_BYTES + usize::from(link_mtu)).next_multiple_of(64);
-        let (send_depth, receive_depth) =
-            depths(locked::budget(WANTED_BYTES), slot_bytes, device.attributes().max_qp_wr as u32);
-        let sent = CompletionQueue::new(device, send_depth)?;
-        let received = CompletionQueue::new(device, receive_depth)?;
-        let send_slots = Buffers::new(device, send_depth, port.mtu.into(), 0)?;
-        let receive_slots = Buffers::new(device, receive_depth, slot_bytes, sys::ACCESS_LOCAL_WRITE)?;
-        let queues = Queues { sent: &sent, received: &received, send_depth, send_entries: 2, receive_depth };
-        let pair = QueuePair::datagram(port, queues, qkey(token))?;
+        let station = Station::open(port, qkey(token), locked::budget(WANTED_BYTES))?;
         let address = UdAddress {
             port: port.address,
             mtu_code: mtu_code(port.mtu) as u8,
-            window: WINDOW.min(receive_depth as usize / 2) as u8,
-            qpn: pair.number(),
+            window: WINDOW.min(station.depth() / 2) as u8,
+            qpn: station.outlet.pair.number(),
         };
-        let link = Link {
-            latency_ns: 2000.,
-            overhead_ns: 200.,
-            bytes_per_ns: port.bytes_per_ns,
-            multicast: false,
-            crowding: 1.,
-        };
-        let mut ud = Self {
-            outlet: Outlet::new(pair, sent, send_slots, qkey(token)),
-            inlet: Inlet::new(received, receive_slots),
+        Ok(Self {
+            peers: Peers::new(station),
             protocol: Protocol::new(Job { token, ranks: 0, mtu: address.mtu(), window: 0 }, me),
             capabilities: Capabilities {
                 name: NAME,
                 memory: &[MemoryKind::Host],
                 fragment_bytes: FRAME_BYTES,
                 buffered_bytes: 1 << 20,
-                link,
+                link: station::link(port.bytes_per_ns),
             },
             address,
             me,
             token,
-            process: std::process::id(),
-        };
-        ud.refill();
-        ud.outlet.failure.clone().map_or(Ok(ud), Err)
+        })
     }
 
     /// What the other ranks must know of this one.
@@ -103,45 +69,36 @@ impl Ud {
 
     /// Takes the addresses of all ranks, once. Until then nothing is sent, and what comes waits.
     pub fn meet(&mut self, addresses: Vec<UdAddress>) {
-        assert!(self.outlet.addresses.is_empty(), "the job has been met before");
+        assert!(self.peers.addresses.is_empty(), "the job has been met before");
         let all = || addresses.iter().filter(|address| address.exists()).chain([&self.address]);
         let mtu = all().map(UdAddress::mtu).min().unwrap_or_default();
         let window = all().map(|address| address.window.into()).min().unwrap_or_default();
         self.protocol =
             Protocol::new(Job { token: self.token, ranks: addresses.len(), mtu, window }, self.me);
-        self.outlet.meet(addresses);
-    }
-
-    #[inline]
-    fn refill(&mut self) {
-        // SAFETY: the pair was made on the inlet's queue, and the order of our fields drops it first.
-        if let Err(cause) = unsafe { self.inlet.refill(&self.outlet.pair) } {
-            self.outlet.fail(cause);
-        }
+        self.peers.meet(addresses);
     }
 
     /// Returns the packets that came.
     #[inline]
     fn receive_batch(&mut self, sink: &mut dyn Sink) -> usize {
-        let (outlet, mut now) = (&self.outlet, None);
-        let taken = self.inlet.take(|packet, qpn| {
-            let is_source =
-                |from: ContextRank| outlet.addresses.get(from.0 as usize).is_some_and(|it| it.qpn == qpn);
-            self.protocol.receive(packet, is_source, *now.get_or_insert_with(|| outlet.now()), sink);
-        });
-        self.refill();
-        taken.map_err(|cause| self.outlet.fail(cause)).unwrap_or(0)
+        let (addresses, mut now) = (&self.peers.addresses, None);
+        self.peers.station.take(|packet, _, completion| {
+            let is_source = |from: ContextRank| {
+                addresses.get(from.0 as usize).is_some_and(|it| it.qpn == completion.src_qp)
+            };
+            self.protocol.receive(packet, is_source, *now.get_or_insert_with(peers::now), sink);
+        })
     }
 
     fn has_losses(&self) -> bool {
-        !self.outlet.unreachable.is_empty()
-            || self.outlet.failure.is_some() && self.protocol.peers().next().is_some()
+        !self.peers.unreachable.is_empty()
+            || self.peers.station.outlet.failure.is_some() && self.protocol.peers().next().is_some()
     }
 
     #[cold]
     fn report_losses(&mut self, sink: &mut dyn Sink) {
-        let mut losses: Vec<(ContextRank, Error)> = std::mem::take(&mut self.outlet.unreachable);
-        if let Some(failure) = &self.outlet.failure {
+        let mut losses: Vec<(ContextRank, Error)> = std::mem::take(&mut self.peers.unreachable);
+        if let Some(failure) = &self.peers.station.outlet.failure {
             losses.extend(self.protocol.peers().map(|peer| (peer, failure.clone())));
         }
         for (peer, error) in losses {
@@ -160,7 +117,7 @@ impl Wire for Ud {
     unsafe fn send(&mut self, to: ContextRank, head: &Head, payload: *const [u8]) -> bool {
         // SAFETY: the caller's promise.
         let payload = if payload.is_empty() { &[] } else { unsafe { &*payload } };
-        self.protocol.send(to, head, payload, &mut self.outlet)
+        self.protocol.send(to, head, payload, &mut self.peers)
     }
 
     #[inline]
@@ -169,25 +126,25 @@ impl Wire for Ud {
     }
 
     fn poll(&mut self, sink: &mut dyn Sink) {
-        if self.outlet.addresses.is_empty() {
+        if self.peers.addresses.is_empty() {
             return;
         }
         // All that is waiting comes before the timers, but a flood does not keep us here.
-        for _ in 0..=self.inlet.depth() / inlet::BATCH {
+        for _ in 0..=self.peers.station.depth() / inlet::BATCH {
             if self.receive_batch(sink) < inlet::BATCH {
                 break;
             }
-            self.protocol.transmit(&mut self.outlet);
+            self.protocol.transmit(&mut self.peers);
         }
-        self.outlet.reap();
-        self.protocol.poll(&mut self.outlet);
+        self.peers.station.outlet.reap();
+        self.protocol.poll(&mut self.peers);
         if self.has_losses() {
             self.report_losses(sink);
         }
     }
 
     fn is_settled(&mut self, to: ContextRank) -> bool {
-        self.protocol.answer_now(&mut self.outlet);
+        self.protocol.answer_now(&mut self.peers);
         self.protocol.is_settled(to)
     }
 
@@ -196,18 +153,18 @@ impl Wire for Ud {
     }
 
     fn arm(&mut self, alarm: &mut Alarm) {
-        self.protocol.answer_now(&mut self.outlet);
-        alarm.descriptors.push(self.inlet.completions.descriptor());
-        if !self.inlet.completions.arm() || self.protocol.is_blocked() || self.has_losses() {
+        self.protocol.answer_now(&mut self.peers);
+        self.peers.station.arm(alarm);
+        if self.protocol.is_blocked() || self.has_losses() {
             alarm.within(NAP);
         }
         if let Some(deadline) = self.protocol.deadline() {
-            alarm.within(Duration::from_nanos(deadline.saturating_sub(self.outlet.now())).max(NAP));
+            alarm.within(Duration::from_nanos(deadline.saturating_sub(peers::now())).max(NAP));
         }
     }
 
     fn disarm(&mut self) {
-        self.inlet.completions.acknowledge();
+        self.peers.station.disarm();
     }
 
     fn traffic(&self) -> Vec<Traffic> {
@@ -217,22 +174,8 @@ impl Wire for Ud {
 
 impl Drop for Ud {
     fn drop(&mut self) {
-        // A forked child has neither the buffers nor the right to speak for its parent.
-        if self.process == std::process::id() {
-            self.protocol.answer_now(&mut self.outlet);
-            self.outlet.linger();
+        if !self.peers.station.is_inherited() {
+            self.protocol.answer_now(&mut self.peers);
         }
     }
-}
-
-#[test]
-fn buffers_fit_the_budget_and_grow_with_it() {
-    let locked = |budget| {
-        let (send, receive) = depths(budget, 4160, 16_384);
-        assert!(send.is_power_of_two());
-        (send + receive) as usize * 4160
-    };
-    assert!(locked(0) < 48 << 10);
-    assert!((1 << 20..3 << 19).contains(&locked(3 << 19)));
-    assert!((6 << 20..WANTED_BYTES).contains(&locked(WANTED_BYTES)));
 }

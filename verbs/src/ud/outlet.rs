@@ -5,23 +5,17 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
-use rustix::time::{ClockId, clock_gettime};
-use unisono_core::{ContextRank, Error};
+use unisono_core::Error;
 
-use super::UdAddress;
-use super::protocol::{Network, Time};
-use crate::{AddressHandle, Buffers, CompletionQueue, QueuePair, status_text, sys};
+use crate::{Buffers, CompletionQueue, QueuePair, status_text, sys};
 
 /// The most packets in one call.
 const BATCH: usize = 16;
 /// How long a drop waits for the last acknowledgements to leave.
 const LINGER: Duration = Duration::from_millis(20);
 
-struct Route {
-    /// None if the peer cannot be reached.
-    handle: Option<AddressHandle>,
-    qpn: u32,
-}
+/// An address handle, and a queue pair behind it.
+pub type Target = (*mut sys::Ah, u32);
 
 /// Requests of which only the fields that vary are written again.
 struct Requests {
@@ -34,7 +28,7 @@ unsafe impl Send for Requests {}
 
 /// The send queue is a ring, and each request has the slot of its place in it.
 pub struct Outlet {
-    /// It is dropped before the memory and the handles that its requests name.
+    /// It is dropped before the memory that its requests name.
     pub pair: QueuePair,
     completions: Arc<CompletionQueue>,
     slots: Buffers,
@@ -44,12 +38,6 @@ pub struct Outlet {
     posted: u64,
     signalled: u64,
     completed: u64,
-    pub addresses: Vec<UdAddress>,
-    /// For each rank, 0 or one more than the index of its route.
-    numbers: Vec<u32>,
-    routes: Vec<Route>,
-    /// Peers whose packets are dropped, and why, until that is reported.
-    pub unreachable: Vec<(ContextRank, Error)>,
     /// Why the queue pair has stopped, if it has.
     pub failure: Option<Error>,
 }
@@ -68,37 +56,8 @@ impl Outlet {
             posted: 0,
             signalled: 0,
             completed: 0,
-            addresses: Vec::new(),
-            numbers: Vec::new(),
-            routes: Vec::new(),
-            unreachable: Vec::new(),
             failure: None,
         }
-    }
-
-    pub fn meet(&mut self, mut addresses: Vec<UdAddress>) {
-        addresses.shrink_to_fit();
-        self.numbers = vec![0; addresses.len()];
-        self.addresses = addresses;
-    }
-
-    #[cold]
-    fn add_route(&mut self, to: ContextRank) {
-        let address = self.addresses[to.0 as usize];
-        let handle = match address.exists() {
-            true => AddressHandle::new(self.pair.port(), &address.port),
-            false => Err(Error::unsupported(format_args!("rank {} has no UD endpoint", to.0))),
-        };
-        let handle = handle.map_err(|error| self.unreachable.push((to, error))).ok();
-        self.routes.push(Route { handle, qpn: address.qpn });
-        self.numbers[to.0 as usize] = self.routes.len() as u32;
-    }
-
-    /// The handle and the queue pair of a peer that has a route and can be reached.
-    #[inline]
-    fn target(&self, to: ContextRank) -> Option<(*mut sys::Ah, u32)> {
-        let route = self.routes.get((*self.numbers.get(to.0 as usize)? as usize).wrapping_sub(1))?;
-        Some((route.handle.as_ref()?.raw(), route.qpn))
     }
 
     #[cold]
@@ -135,8 +94,13 @@ impl Outlet {
         }
     }
 
+    /// Whether every send is known to be complete.
+    pub fn is_idle(&self) -> bool {
+        self.posted == self.completed
+    }
+
     #[inline]
-    fn is_full(&self) -> bool {
+    pub fn is_full(&self) -> bool {
         self.posted - self.completed >= self.slots.count().into()
     }
 
@@ -149,16 +113,12 @@ impl Outlet {
             self.fail(cause);
         }
     }
-}
 
-impl Network for Outlet {
-    #[inline]
-    fn now(&self) -> Time {
-        let time = clock_gettime(ClockId::MonotonicCoarse);
-        time.tv_sec as Time * 1_000_000_000 + time.tv_nsec as Time
-    }
-
-    fn stage(&mut self, to: ContextRank, packet: &[u8]) -> bool {
+    /// Adds a copy of the packet to a batch, or returns false if there is no room just now.
+    ///
+    /// # Safety
+    /// The handle lives until the outlet [is idle](Outlet::is_idle) or dropped.
+    pub unsafe fn stage(&mut self, target: Target, packet: &[u8]) -> bool {
         if self.staged == BATCH {
             self.flush();
         }
@@ -168,10 +128,6 @@ impl Network for Outlet {
                 return false;
             }
         }
-        if self.numbers[to.0 as usize] == 0 {
-            self.add_route(to);
-        }
-        let Some(target) = self.target(to) else { return true };
         assert!(packet.len() <= self.slots.slot_bytes());
         let slot = self.posted as u32 & (self.slots.count() - 1);
         // SAFETY: the packet fits, and the ring has room, so the device has finished with this slot.
@@ -189,7 +145,7 @@ impl Network for Outlet {
         true
     }
 
-    fn flush(&mut self) {
+    pub fn flush(&mut self) {
         let chain = &mut self.requests.batch[..std::mem::take(&mut self.staged)];
         let Some((last, _)) = chain.last_mut() else { return };
         // One completion stands for all requests before it.
@@ -204,12 +160,15 @@ impl Network for Outlet {
         unsafe { self.post(next) };
     }
 
+    /// A shortcut for one short packet in two pieces, while there is no batch. It may decline.
+    ///
+    /// # Safety
+    /// That of [`Outlet::stage`].
     #[inline]
-    fn send_at_once(&mut self, to: ContextRank, prefix: &[u8], payload: &[u8]) -> bool {
+    pub unsafe fn send_at_once(&mut self, target: Target, prefix: &[u8], payload: &[u8]) -> bool {
         if prefix.len() + payload.len() > self.pair.inline_bytes() || self.is_full() {
             return false;
         }
-        let Some(target) = self.target(to) else { return false };
         self.posted += 1;
         let mut flags = sys::SEND_INLINE;
         if self.posted - self.signalled >= (self.slots.count() / 4).into() {
@@ -230,7 +189,7 @@ impl Network for Outlet {
 }
 
 #[inline]
-fn aim(request: &mut sys::SendWr, (handle, qpn): (*mut sys::Ah, u32), count: u64, flags: u32) {
+fn aim(request: &mut sys::SendWr, (handle, qpn): Target, count: u64, flags: u32) {
     (request.wr_id, request.send_flags) = (count, flags);
     (request.wr.ud.ah, request.wr.ud.remote_qpn) = (handle, qpn);
 }
