@@ -1,12 +1,13 @@
 //! The endpoint and its tenants: whose packet is whose, and whose timer is next.
 
 use std::collections::hash_map::Entry;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use unisono_core::{Datagrams, Error, Offload, Result};
 
-use super::{IsGone, Tenant};
+use super::{Group, IsGone, Tenant};
 use crate::seal::Header;
 use crate::stream::{Count, Counts, sooner};
 
@@ -27,6 +28,7 @@ pub struct Hall {
     is_gone: IsGone,
     linger: Duration,
     rooms: FxHashMap<u64, Room>,
+    groups: Vec<Arc<Group>>,
     /// The conduits that have had packets since their last flush.
     stirred: Vec<u64>,
     /// No tenant is due before this.
@@ -39,8 +41,19 @@ pub struct Hall {
 
 impl Hall {
     pub fn new(wire: Box<dyn Datagrams>, is_gone: IsGone, linger: Duration) -> Self {
-        let (rooms, stirred, counts, strays) = Default::default();
-        Self { wire, is_gone, linger, rooms, stirred, due: None, counts, strays, agent_sleeps_until: None }
+        let (rooms, groups, stirred, counts, strays) = Default::default();
+        Self {
+            wire,
+            is_gone,
+            linger,
+            rooms,
+            groups,
+            stirred,
+            due: None,
+            counts,
+            strays,
+            agent_sleeps_until: None,
+        }
     }
 
     pub fn admit(
@@ -85,6 +98,7 @@ impl Hall {
         }
         if self.due.is_some_and(|due| due <= now) {
             self.rooms.retain(|_, room| room.closing.is_none_or(|(end, _)| now < end));
+            self.leave_unused_groups();
             let is_due = |room: &Room| room.due.is_some_and(|due| due <= now);
             self.stirred
                 .extend(self.rooms.iter().filter(|(_, room)| is_due(room)).map(|(conduit, _)| conduit));
@@ -123,6 +137,9 @@ impl Hall {
             room.closing.map(|(end, roll_call)| if room.tenant.is_settled() { end } else { roll_call });
         room.due = sooner(due, chore);
         self.due = sooner(self.due, room.due);
+        if room.closing.is_some() {
+            self.leave_unused_groups();
+        }
     }
 
     pub fn close(&mut self, conduit: u64, now: Instant) {
@@ -141,6 +158,22 @@ impl Hall {
             std::thread::sleep((start.elapsed() / 8).min(Duration::from_millis(1)));
             self.poll(Instant::now());
         }
+    }
+
+    pub fn join(&mut self, number: u32, members: usize) -> Result<Arc<Group>> {
+        if let Some(group) = self.groups.iter().find(|group| group.number == number) {
+            return Ok(group.clone());
+        }
+        let group = Arc::new(Group { number, address: self.wire.join(number)?, members });
+        self.groups.push(group.clone());
+        Ok(group)
+    }
+
+    /// Returns those that remain.
+    pub fn leave_unused_groups(&mut self) -> &[Arc<Group>] {
+        let unused = self.groups.extract_if(.., |group| Arc::strong_count(group) == 1);
+        unused.for_each(|group| self.wire.leave(group.number));
+        &self.groups
     }
 
     fn room(&mut self, conduit: u64) -> &mut Room {

@@ -44,6 +44,17 @@ pub trait Tenant: Any + Send {
     fn give_up_on(&mut self, is_gone: &dyn Fn(ContextRank) -> bool);
 }
 
+/// A multicast group. This rank is in it while a tenant, or anything else, holds it.
+#[derive(Debug)]
+pub struct Group {
+    /// See [`Datagrams::join`].
+    pub number: u32,
+    /// Where to send to it.
+    pub address: Address,
+    /// How many ranks it was made for.
+    pub members: usize,
+}
+
 /// A handle to the station. When the last handle or lease is dropped, or the process exits, it waits for its
 /// tenants to settle.
 #[derive(Clone)]
@@ -65,6 +76,17 @@ impl Station {
     /// Shows `work` the endpoint, which the first use opens.
     pub fn endpoint<R>(&self, work: impl FnOnce(&mut dyn Datagrams) -> R) -> Result<R> {
         Ok(work(&mut *self.post()?.lock().wire))
+    }
+
+    /// Joins a group of so many members, unless this rank is in it.
+    pub fn join(&self, number: u32, members: usize) -> Result<Arc<Group>> {
+        self.post()?.lock().join(number, members)
+    }
+
+    /// The groups that this rank is in.
+    pub fn groups(&self) -> Vec<Arc<Group>> {
+        let life = &self.0.borrow().life;
+        life.as_ref().map_or_else(Vec::new, |life| life.post.lock().leave_unused_groups().to_vec())
     }
 
     /// Hands a tenant the packets of that conduit from now on. Its traffic counts as the offload's.

@@ -5,7 +5,7 @@ use std::time::Duration;
 /// Loss does not shrink the window below this, so a link that drops packets at random stays usable.
 const FLOOR: u64 = 32;
 const FIRST_WINDOW: u64 = 128;
-/// A longer round trip is that of a receiver that was not running, and says nothing of the next.
+/// A longer round trip is spent in a queue, or with a receiver that is not running.
 const LONGEST_TRIP: Duration = Duration::from_millis(20);
 const LONGEST_PATIENCE: Duration = Duration::from_millis(500);
 
@@ -47,17 +47,24 @@ pub struct RoundTrip {
     mean: Duration,
     deviation: Duration,
     report_delay: Duration,
+    was_long: bool,
 }
 
 impl RoundTrip {
     pub fn new(report_delay: Duration) -> Self {
-        Self { mean: report_delay, deviation: report_delay / 2, report_delay }
+        Self { mean: report_delay, deviation: report_delay / 2, report_delay, was_long: false }
     }
 
     pub fn sample(&mut self, trip: Duration) {
+        self.was_long = trip >= LONGEST_TRIP;
         let trip = trip.min(LONGEST_TRIP);
         self.deviation = (3 * self.deviation + self.mean.abs_diff(trip)) / 4;
         self.mean = (7 * self.mean + trip) / 8;
+    }
+
+    /// Whether more packets on their way would only lengthen a queue.
+    pub fn was_long(&self) -> bool {
+        self.was_long
     }
 
     /// How long to wait before a probe, after so many that brought no progress.

@@ -11,10 +11,17 @@ use super::report::{Bitmap, Report};
 const OVERTAKERS: u64 = 3;
 
 /// A moment in the order of sending: the data packets and probes that went before it.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Mark {
     pub sent: u64,
     pub probes: u64,
+}
+
+/// What has been done about a packet that a receiver misses.
+#[derive(Clone, Copy)]
+pub enum Repair {
+    Due,
+    Went(Mark),
 }
 
 pub struct Peer {
@@ -24,8 +31,9 @@ pub struct Peer {
     pub reports: u64,
     /// One past the highest packet that it has.
     pub highest: u64,
-    /// What it misses, and when the repair went, if it has.
-    pub repairs: BTreeMap<u64, Option<Mark>>,
+    /// Each packet before this has come to it or is lost.
+    pub decided: u64,
+    pub repairs: BTreeMap<u64, Repair>,
     /// When it last made progress, or was probed.
     pub quiet_since: Option<Instant>,
     /// The last probe that it was sent.
@@ -45,6 +53,7 @@ impl Peer {
             report: Report { next: 0, limit: credit, probe: 0, note: 0 },
             reports: 0,
             highest: 0,
+            decided: 0,
             repairs: BTreeMap::new(),
             quiet_since: None,
             probe: 0,
@@ -57,7 +66,7 @@ impl Peer {
     /// From now on it has everything, and holds nothing up.
     pub fn close(&mut self) {
         self.report = Report { next: Report::CLOSED, limit: u64::MAX, probe: 0, note: 0 };
-        (self.highest, self.unanswered, self.is_asked) = (u64::MAX, 0, false);
+        (self.decided, self.unanswered, self.is_asked) = (u64::MAX, 0, false);
         self.repairs.clear();
     }
 
@@ -70,15 +79,15 @@ impl Peer {
         self.report.next < sent || (sent < queued && self.report.limit <= sent) || self.is_asked
     }
 
-    /// Takes a newer report, and returns the highest packet that it newly shows to be lost. `first_went` says
-    /// when a packet was first sent.
+    /// Takes a newer report, and returns the highest packet that it newly shows to be lost. `went` says when
+    /// a packet was first sent, and when it was sent to the group again.
     pub fn update(
         &mut self,
         report: Report,
         bitmap: &Bitmap,
         sent: u64,
         now: Instant,
-        first_went: impl Fn(u64) -> Mark,
+        went: impl Fn(u64) -> (Mark, Option<Mark>),
     ) -> Option<u64> {
         let (old, highest) = (std::mem::replace(&mut self.report, report), report.next + bitmap.end());
         let has_progressed = (old.next, old.limit, old.note, self.highest)
@@ -90,12 +99,17 @@ impl Peer {
         self.repairs.retain(|&number, _| misses(number));
         let is_overtaken = |went: Mark| highest >= went.sent + OVERTAKERS || report.probe > went.probes;
         let mut lost = None;
-        for number in (report.next..sent).take_while(|&number| is_overtaken(first_went(number))) {
-            if misses(number)
-                && self.repairs.get(&number).is_none_or(|repair| repair.is_some_and(is_overtaken))
-            {
-                self.repairs.insert(number, None);
-                lost = Some(number);
+        self.decided = self.decided.max(report.next);
+        while self.decided < sent && is_overtaken(went(self.decided).0) {
+            if misses(self.decided) {
+                let (first, again) = went(self.decided);
+                self.repairs.insert(self.decided, Repair::Went(again.unwrap_or(first)));
+            }
+            self.decided += 1;
+        }
+        for (&number, repair) in &mut self.repairs {
+            if matches!(*repair, Repair::Went(mark) if is_overtaken(mark)) {
+                (*repair, lost) = (Repair::Due, Some(number));
             }
         }
         if has_progressed || lost.is_some() {

@@ -1,6 +1,8 @@
 //! The end of a stream that numbers packets, keeps them, and repairs.
 
-use std::collections::{BTreeMap, VecDeque};
+mod recovery;
+
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -21,6 +23,8 @@ struct Kept {
     packet: Vec<u8>,
     /// When it was first sent, and after how many probes.
     went: Option<(Instant, u64)>,
+    /// When it was sent to the group again.
+    regrouped: Option<Mark>,
 }
 
 /// The sender of a stream. Its receivers are known by their places in the list that it was made with.
@@ -39,13 +43,15 @@ pub struct Sender {
     sent: u64,
     last_urgent: u64,
     probes: u64,
-    /// The least, among the receivers, of the highest packet and of the credit.
+    /// The least, among the receivers, of the packets that are no longer on their way, and of the credit.
     arrived: u64,
     limit: u64,
     /// Every receiver's note, ored.
     notes: u64,
     has_news: bool,
-    has_repairs: bool,
+    /// Whether some receiver misses something, and how many repairs are on their way.
+    has_losses: bool,
+    repairs_flying: u64,
     window: Window,
     share: u64,
     round_trip: RoundTrip,
@@ -79,7 +85,8 @@ impl Sender {
             limit: terms.credit,
             notes: 0,
             has_news: false,
-            has_repairs: false,
+            has_losses: false,
+            repairs_flying: 0,
             window: Window::new(terms.span().min(terms.depth as u64)),
             share: u64::MAX,
             round_trip: RoundTrip::new(terms.report_delay()),
@@ -93,7 +100,7 @@ impl Sender {
         let mut packet = self.spare.pop().unwrap_or_default();
         seal::lay_out(parts, &mut packet);
         assert!(packet.len() <= self.terms.longest, "a body fits in its packet");
-        self.kept.push_back(Kept { packet, went: None });
+        self.kept.push_back(Kept { packet, went: None, regrouped: None });
     }
 
     /// How many packets have ever been pushed.
@@ -166,17 +173,18 @@ impl Sender {
         if report.next < peer.report.next || highest < peer.highest || highest > self.sent {
             return false;
         }
-        let went = |number: u64| self.kept[(number - self.base) as usize].went.expect("it has been sent");
+        let kept = |number: u64| &self.kept[(number - self.base) as usize];
+        let went = |number| kept(number).went.expect("it has been sent");
         // The answer to a probe may tell of packets that came long ago.
         let asked_at = match report.probe > peer.report.probe {
             true => peer.quiet_since.filter(|_| report.probe == peer.probe && peer.fruitless > 0),
             false => (highest > peer.highest).then(|| went(peer.highest).0),
         };
         asked_at.inspect(|&asked_at| self.round_trip.sample(now.saturating_duration_since(asked_at)));
-        let first_went = |number| Mark { sent: number + 1, probes: went(number).1 };
-        if let Some(lost) = peer.update(report, &bitmap, self.sent, now, first_went) {
+        let marks = |number| (Mark { sent: number + 1, probes: went(number).1 }, kept(number).regrouped);
+        if let Some(lost) = peer.update(report, &bitmap, self.sent, now, marks) {
             self.window.on_loss(lost, self.sent);
-            self.has_repairs = true;
+            self.has_losses = true;
         }
         (peer.reports, self.has_news) = (header.number, true);
         true
@@ -189,7 +197,7 @@ impl Sender {
             self.take_stock();
         }
         let had_room =
-            (!self.has_repairs || self.repair(wire, now, counts)) && self.send_new(wire, now, counts);
+            (!self.has_losses || self.repair(wire, now, counts)) && self.send_new(wire, now, counts);
         if has_news || self.review_at.is_none_or(|at| at <= now) {
             self.review(wire, now, counts);
         }
@@ -200,20 +208,27 @@ impl Sender {
     fn take_stock(&mut self) {
         let (mut base, mut arrived) = (self.sent, self.sent);
         (self.limit, self.notes) = (u64::MAX, 0);
-        for Peer { report, highest, .. } in &self.peers {
-            (base, arrived) = (base.min(report.next), arrived.min(*highest));
+        for Peer { report, decided, .. } in &self.peers {
+            (base, arrived) = (base.min(report.next), arrived.min(*decided));
             (self.limit, self.notes) = (self.limit.min(report.limit), self.notes | report.note);
         }
-        self.window.on_arrival(arrived - self.arrived);
+        if !self.round_trip.was_long() {
+            self.window.on_arrival(arrived - self.arrived);
+        }
         self.spare.extend(self.kept.drain(..(base - self.base) as usize).map(|kept| kept.packet));
         (self.base, self.arrived) = (base, arrived);
     }
 
+    /// The most packets that may be on their way.
+    fn flight(&self) -> u64 {
+        self.window.size().min(self.share)
+    }
+
     /// False if the endpoint had no room.
     fn send_new(&mut self, wire: &mut dyn Datagrams, now: Instant, counts: &mut Counts) -> bool {
-        let flight = self.window.size().min(self.share);
+        let flight = self.flight();
         let stop = self.pushed().min(self.limit).min(self.base + self.terms.span());
-        let end = stop.min(self.arrived + flight);
+        let end = stop.min(self.arrived + flight.saturating_sub(self.repairs_flying));
         let stride = STRIDE.max(2 * self.peers.len() as u64).min((flight * 3).div_ceil(4));
         while self.sent < end {
             let numbers = self.sent..end.min(self.sent + BATCH as u64);
@@ -261,75 +276,5 @@ impl Sender {
             }
         }
         batch.len()
-    }
-
-    /// Sends what receivers miss, and a probe behind it. False if the endpoint had no room.
-    fn repair(&mut self, wire: &mut dyn Datagrams, now: Instant, counts: &mut Counts) -> bool {
-        let mut missed = BTreeMap::<u64, Vec<usize>>::new();
-        for (receiver, peer) in self.peers.iter().enumerate() {
-            let due = peer.repairs.iter().filter(|(_, went)| went.is_none());
-            due.for_each(|(&number, _)| missed.entry(number).or_default().push(receiver));
-        }
-        let (mark, mut repaired) = (Mark { sent: self.sent, probes: self.probes }, Vec::new());
-        // No more at once than the window, or the repairs would overflow the same queue.
-        let most = self.window.size().min(self.share) as usize;
-        let is_complete = missed.iter().enumerate().all(|(count, (&number, receivers))| {
-            let packet = &self.kept[(number - self.base) as usize].packet;
-            let group = self.group.filter(|_| receivers.len() > 1 + self.peers.len() / 4);
-            receivers.chunks(if group.is_some() { receivers.len() } else { 1 }).all(|together| {
-                let to = group.unwrap_or(self.peers[together[0]].address);
-                let has_gone = count < most && wire.send(&to, &[packet]) == 1;
-                if has_gone {
-                    counts.repairs.add(packet.len());
-                    together.iter().for_each(|&one| _ = self.peers[one].repairs.insert(number, Some(mark)));
-                    repaired.extend_from_slice(together);
-                }
-                has_gone
-            })
-        });
-        repaired.sort_unstable();
-        repaired.dedup();
-        self.probe(&repaired, wire, now, counts);
-        self.has_repairs = !is_complete;
-        is_complete
-    }
-
-    /// Probes the receivers that have been quiet for too long, and finds when the next will have been.
-    fn review(&mut self, wire: &mut dyn Datagrams, now: Instant, counts: &mut Counts) {
-        if self.kept.is_empty() && self.notes == 0 {
-            self.review_at = None;
-            return;
-        }
-        let overdue: Vec<_> =
-            self.awaited().filter(|&receiver| self.probe_time(receiver, now) <= now).collect();
-        self.probe(&overdue, wire, now, counts);
-        self.review_at = self.awaited().map(|receiver| self.probe_time(receiver, now)).min();
-    }
-
-    fn probe_time(&self, receiver: usize, now: Instant) -> Instant {
-        let peer = &self.peers[receiver];
-        let oldest = self.kept.get((peer.report.next - self.base) as usize).and_then(|kept| kept.went);
-        let since = peer.quiet_since.max(oldest.map(|(time, _)| time));
-        since.map_or(now, |since| since + self.round_trip.patience(peer.fruitless))
-    }
-
-    fn probe(&mut self, receivers: &[usize], wire: &mut dyn Datagrams, now: Instant, counts: &mut Counts) {
-        if receivers.is_empty() {
-            return;
-        }
-        let mut packet = [0; seal::OVERHEAD + size_of::<u64>()];
-        seal::body(&mut packet).copy_from_slice(&self.sent.to_le_bytes());
-        self.probes += 1;
-        self.seal.close(self.lane, Kind::Probe as u8, self.probes, &mut packet);
-        for &receiver in receivers {
-            let peer = &mut self.peers[receiver];
-            peer.quiet_since = Some(now);
-            if wire.send(&peer.address, &[&packet]) == 1 {
-                counts.probes.add(packet.len());
-                peer.probe = self.probes;
-                peer.unanswered = peer.unanswered.saturating_add(1);
-                peer.fruitless = peer.fruitless.saturating_add(1);
-            }
-        }
     }
 }

@@ -1,0 +1,4 @@
+//! The offloads, without a real network.
+
+mod network;
+mod stream;
