@@ -1,4 +1,5 @@
 //! The offloads, without a real network.
 
+mod multicast;
 mod network;
 mod stream;

@@ -132,11 +132,6 @@ impl Network {
         self.state().ports[endpoint].sent_bytes
     }
 
-    /// The groups that an endpoint is in.
-    pub fn groups(&self, endpoint: usize) -> Vec<u32> {
-        self.state().ports[endpoint].groups.clone()
-    }
-
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
     }

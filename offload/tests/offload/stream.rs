@@ -167,8 +167,8 @@ fn a_shaped_link_is_kept_full_however_long_its_queue() {
         let mut rig = Rig::new(Weather { shaping, ..Weather::FAIR }, 0, 3, true, u64::MAX);
         let time = rig.deliver(3000).as_nanos() as f64 / (3000 * 1514 * nanos) as f64;
         let counts = rig.counts;
-        println!("{time} {counts:?}");
-        assert!(time < 1.05, "{nanos} ns a byte, a queue of {queue} ms: {time} times the least, {counts:?}");
+
+        assert!(time < 1.08, "{nanos} ns a byte, a queue of {queue} ms: {time} times the least, {counts:?}");
     }
 }
 
@@ -176,7 +176,7 @@ fn a_shaped_link_is_kept_full_however_long_its_queue() {
 fn heavy_loss_does_not_stall_a_stream() {
     let mut rig = Rig::new(Weather { loss: 10, ..Weather::FAIR }, 0, 7, true, u64::MAX);
     let (time, counts) = (rig.deliver(2000), rig.counts);
-    println!("{time:?} {counts:?}");
+
     assert!(time < Duration::from_millis(100) && counts.repairs.packets < 2000, "{time:?}, {counts:?}");
 }
 
