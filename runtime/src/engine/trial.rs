@@ -107,7 +107,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
     ) -> Outcome<Option<Result<Rc<Opened>, String>>> {
         let known = team.trials.borrow_mut().remove(&route);
         let mut trial = known.unwrap_or_else(|| self.begin_trial(team, route, is_forced));
-        let followed = self.follow_trial(team, route, &mut trial, progress);
+        let followed = self.follow_trial(team, route, is_forced, &mut trial, progress);
         let outcome = if let Trial::Over(outcome) = &trial { Some(outcome.clone()) } else { None };
         team.trials.borrow_mut().insert(route, trial);
         followed.map(|()| outcome)
@@ -142,6 +142,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         &mut self,
         team: &TeamState,
         route: Algorithm,
+        is_forced: bool,
         trial: &mut Trial,
         progress: &mut Progress,
     ) -> Outcome<()> {
@@ -156,6 +157,8 @@ impl<T: Transport, C: Compute> Engine<T, C> {
                 log(self.settings.log, LogLevel::Info, format_args!("{route} has passed its test on {team}"))
             }
             Ok(_) => {}
+            // The call itself gives the reason.
+            Err(_) if is_forced => {}
             Err(reason) => self.note_failure(team, route, reason, *began),
         }
         (*trial, *progress) = (Trial::Over(outcome.map(Rc::new)), Progress::Moved);

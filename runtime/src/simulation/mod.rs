@@ -3,7 +3,9 @@
 mod device;
 mod network;
 mod nodes;
+mod offloads;
 mod roll_calls;
+mod switch;
 
 use std::cell::{Cell, RefCell};
 use std::mem::MaybeUninit;

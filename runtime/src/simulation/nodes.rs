@@ -18,8 +18,8 @@ pub const BETWEEN_NODES: Capabilities = Capabilities {
 };
 
 /// Each rank's node, by its lowest rank.
-const THREE_TWO_ONE: &[u32] = &[0, 1, 2, 0, 1, 0];
-const FOUR_THREE_TWO: &[u32] = &[0, 1, 2, 0, 1, 2, 0, 1, 0];
+pub const THREE_TWO_ONE: &[u32] = &[0, 1, 2, 0, 1, 0];
+pub const FOUR_THREE_TWO: &[u32] = &[0, 1, 2, 0, 1, 2, 0, 1, 0];
 
 pub struct Nodes {
     node_of: &'static [u32],
@@ -41,7 +41,7 @@ impl Nodes {
 }
 
 impl Job {
-    fn spread(node_of: &'static [u32], route: &str, seed: u64) -> Self {
+    pub fn spread(node_of: &'static [u32], route: &str, seed: u64) -> Self {
         let mut network = Network::default();
         network.nodes = Some(Nodes { node_of, crossers: BTreeSet::new() });
         Self::on(network, node_of.len() as u32, route, seed)
@@ -53,7 +53,7 @@ impl Job {
     }
 
     /// The routes on which any rank has made calls.
-    fn routes(&self) -> Vec<String> {
+    pub fn routes(&self) -> Vec<String> {
         let rows = self.ranks.iter().flat_map(|(engine, _)| engine.stats().routes);
         Vec::from_iter(BTreeSet::from_iter(rows.filter(|row| row.calls > 0).map(|row| row.route)))
     }

@@ -75,26 +75,29 @@ impl Accelerator for Counter {
     }
 }
 
+impl Job {
+    /// Makes random calls with random ranks on devices. Scripts must run just when all are.
+    pub fn mix_ranks_on_devices(&mut self, kinds: &[Kind], seed: u64) {
+        let (size, scripts) = (self.ranks.len(), Rc::new(Cell::new(0)));
+        self.ranks.iter_mut().for_each(|(engine, _)| engine.attach(Box::new(Counter(scripts.clone()))));
+        let everyone = (1 << size) - 1;
+        for call in 0..24 {
+            let (kind, root) = (kinds[self.dice.below(kinds.len())], self.dice.below(size));
+            let one = 1 << self.dice.below(size);
+            self.on_device = [everyone, everyone ^ one, one, self.dice.below(1 << size)][self.dice.below(4)];
+            let count = [SHORT, SHORT, LONG / 8][self.dice.below(3)];
+            let setting = format!("with seed {seed}, in call {call}, on devices {:b}", self.on_device);
+            self.assert_results(kind, count, root, &setting);
+            assert_eq!(scripts.take(), if self.on_device == everyone { size } else { 0 }, "{setting}");
+        }
+    }
+}
+
 #[test]
 fn scripts_run_just_when_every_rank_is_on_a_device() {
     use Kind::*;
     let kinds = [Allreduce, Allgather, Broadcast, Gather, Scatter, Reduce, Alltoall, ReduceScatter];
     for (size, seed) in (1..=7).flat_map(|size| (0..12).map(move |seed| (size, seed))) {
-        let (mut job, scripts) = (Job::on(Network::default(), size, "auto", seed), Rc::new(Cell::new(0)));
-        job.ranks.iter_mut().for_each(|(engine, _)| engine.attach(Box::new(Counter(scripts.clone()))));
-        let everyone = (1 << size) - 1;
-        for call in 0..24 {
-            let (kind, root) = (kinds[job.dice.below(kinds.len())], job.dice.below(size as usize));
-            let one = 1 << job.dice.below(size as usize);
-            job.on_device = [everyone, everyone ^ one, one, job.dice.below(1 << size)][job.dice.below(4)];
-            let count = [SHORT, SHORT, LONG / 8][job.dice.below(3)];
-            let setting = format!("with seed {seed}, in call {call}, on devices {:b}", job.on_device);
-            job.assert_results(kind, count, root, &setting);
-            assert_eq!(
-                scripts.take(),
-                if job.on_device == everyone { size as usize } else { 0 },
-                "{setting}"
-            );
-        }
+        Job::on(Network::default(), size, "auto", seed).mix_ranks_on_devices(&kinds, seed);
     }
 }
