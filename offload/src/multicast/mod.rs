@@ -19,15 +19,13 @@ use crate::station::Station;
 const EFFICIENCY: f64 = 0.94;
 /// To seal or open a short packet.
 const SEAL_NS: f64 = 200.0;
-/// What one core seals, or opens, in a nanosecond.
-const SEAL_BYTES_PER_NS: f64 = 1.7;
 
 /// What multicast can do over that link.
 pub fn tender(link: Link) -> Tender {
     Tender {
         latency_ns: link.latency_ns + 2.0 * SEAL_NS,
         overhead_ns: link.overhead_ns + SEAL_NS,
-        bytes_per_ns: (EFFICIENCY * link.bytes_per_ns).min(SEAL_BYTES_PER_NS),
+        bytes_per_ns: EFFICIENCY * link.bytes_per_ns,
         ..Tender::over(link)
     }
 }

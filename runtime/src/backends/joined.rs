@@ -6,9 +6,13 @@ use unisono_core::{
 use unisono_net::Network;
 use unisono_shm::Shm;
 
+use super::berth::Berth;
+
 pub struct Transports {
     /// Absent if the job is on one node.
     pub network: Option<Network>,
+    /// Present with the network.
+    pub berth: Option<Berth>,
     pub shm: Shm,
 }
 

@@ -1,5 +1,6 @@
 //! The one list of back ends.
 
+mod berth;
 mod gpu;
 mod joined;
 mod network;
@@ -38,7 +39,7 @@ pub(crate) fn allowed(settings: &Settings) -> Vec<&'static str> {
 pub(crate) fn connect(bootstrap: &mut dyn Bootstrap, settings: &Settings) -> Result<Transports> {
     let allowed = allowed(settings);
     let shm = Shm::connect(bootstrap, settings, allowed.contains(&unisono_shm::NAME))?;
-    let network = match &allowed[..] {
+    let (network, berth) = match &allowed[..] {
         _ if shm.node_size() == bootstrap.size() => None,
         [unisono_shm::NAME] | [unisono_cuda::NAME] | [unisono_shm::NAME, unisono_cuda::NAME] => {
             return Err(Error::unsupported(format_args!(
@@ -47,6 +48,7 @@ pub(crate) fn connect(bootstrap: &mut dyn Bootstrap, settings: &Settings) -> Res
             )));
         }
         allowed => Some(network::connect(bootstrap, settings, &shm, allowed)?),
-    };
-    Ok(Transports { network, shm })
+    }
+    .unzip();
+    Ok(Transports { network, berth, shm })
 }

@@ -12,6 +12,7 @@ use unisono_shm::Shm;
 use unisono_tcp::Tcp;
 use unisono_verbs::{LinkLayer, Port, Rc, Ud};
 
+use super::berth::Berth;
 use crate::log::log;
 
 /// How long a node has to answer at start-up. All ranks have just met, so none is far behind.
@@ -24,6 +25,7 @@ struct Facts {
     crowding: f64,
     /// Of all its rails. Zero if it has no port.
     bytes_per_ns: f64,
+    first_port_bytes_per_ns: f64,
     /// The first rank's marks the job's datagrams.
     token: u64,
     is_ethernet: u32,
@@ -36,6 +38,8 @@ struct Start<'a> {
     shm: &'a Shm,
     allowed: &'a [&'a str],
     facts: Vec<Facts>,
+    /// Of each network that has been tried.
+    berths: Vec<Berth>,
 }
 
 pub fn connect(
@@ -43,20 +47,32 @@ pub fn connect(
     settings: &Settings,
     shm: &Shm,
     allowed: &[&str],
-) -> Result<Network> {
+) -> Result<(Network, Berth)> {
     let wants_verbs = allowed.contains(&Rc::NAME) || allowed.contains(&Ud::NAME);
     let ports = wants_verbs.then(|| unisono_verbs::ports(settings, shm.machine_rank()));
     let usable = ports.as_ref().and_then(|ports| ports.as_deref().ok()).unwrap_or_default();
     let mine = Facts {
         crowding: shm.capabilities().link.crowding,
         bytes_per_ns: usable.iter().map(|port| port.bytes_per_ns).sum(),
+        first_port_bytes_per_ns: usable.first().map_or(0.0, |port| port.bytes_per_ns),
         token: RandomState::new().hash_one(std::process::id()),
         is_ethernet: usable.first().is_some_and(|port| port.link_layer == LinkLayer::Ethernet).into(),
         has_device: (wants_verbs && unisono_verbs::has_device()).into(),
     };
     let facts = bootstrap.gather(&mine)?;
-    let mut start = Start { bootstrap, settings, shm, allowed, facts };
+    let mut start = Start { bootstrap, settings, shm, allowed, facts, berths: Vec::new() };
+    let network = best(&mut start, ports)?;
+    let is_tcp = network.capabilities().name == Tcp::NAME;
+    let berth = start.berths.into_iter().find(|berth| matches!(berth, Berth::Udp(_)) == is_tcp);
+    Ok((network, berth.expect("a network that came up was tried")))
+}
 
+/// How long a rank that leaves waits for what it sent to arrive.
+pub fn linger(settings: &Settings) -> Duration {
+    settings.stall_warning.max(PATIENCE)
+}
+
+fn best(start: &mut Start, ports: Option<Result<Vec<Port>>>) -> Result<Network> {
     // Even where it may carry nothing, TCP is how a dead peer is told from a stopped one.
     let tcp = unless_mistaken(start.tcp())?;
     let Some(ports) = ports else { return tcp };
@@ -96,6 +112,7 @@ fn unless_mistaken<T>(outcome: Result<T>) -> Result<Result<T>> {
 impl Start<'_> {
     fn tcp(&mut self) -> Result<Network> {
         let base = Box::new(Tcp::listen(self.bootstrap, self.settings, self.shm.machine())?);
+        self.berths.push(Berth::Udp(base.site().clone()));
         let network = self.launch(Wires { base, circuits: None, lifeline: None })?;
         let remedy = "name an interface that joins the nodes in UNISONO_INTERFACE, and check the firewall";
         match self.test(&network, "TCP", remedy) {
@@ -123,6 +140,8 @@ impl Start<'_> {
         if let Some(rc) = rc.as_mut().filter(|_| self.allowed.contains(&unisono_cuda::NAME)) {
             rc.reach(Box::new(GpuMemory));
         }
+        let slowest = self.facts.iter().map(|its| its.first_port_bytes_per_ns).fold(f64::MAX, f64::min);
+        self.berths.push(Berth::Ud(Box::new(ports[0].clone()), slowest));
         ud.meet(self.bootstrap.gather(&ud.address())?);
         Ok(Wires {
             base: Box::new(ud),
@@ -154,7 +173,7 @@ impl Start<'_> {
             link,
             most_circuits: self.most_circuits(),
             shortest_loan: self.settings.rendezvous_min.try_into().unwrap_or(usize::MAX),
-            linger: self.settings.stall_warning.max(PATIENCE),
+            linger: linger(self.settings),
             last_call: Box::new(self.shm.last_call()),
         };
         let network = Network::new(wires, options);

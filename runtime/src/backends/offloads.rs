@@ -4,8 +4,11 @@ use std::rc::Rc;
 
 use unisono_core::{Bootstrap, Link, Offload, Offloader, Result, Settings, Tender, Transport};
 use unisono_net::Network;
+use unisono_offload::multicast::{self, Multicast};
+use unisono_offload::station::Station;
 
 use super::Transports;
+use super::berth::Berth;
 use crate::engine::Offloads;
 use crate::selector::Tenders;
 
@@ -29,7 +32,7 @@ pub fn modelled(settings: &Settings, link: Link, is_rdma: bool) -> Tenders {
         check(offload, settings, is_rdma)?;
         let _ = (link, Tender::over);
         match offload {
-            Offload::Multicast => Err("it has no provider".to_owned()),
+            Offload::Multicast => Ok(multicast::tender(Berth::modelled(link, is_rdma))),
 
             Offload::Aggregate => Err("it has no provider".to_owned()),
 
@@ -46,10 +49,11 @@ pub fn offloads(
     settings: &Settings,
     transports: &Transports,
 ) -> Result<Offloads> {
-    let Some(network) = &transports.network else {
+    let (Some(network), Some(berth)) = (&transports.network, &transports.berth) else {
         return Ok(Offloads::new(|_| Err("the job is on one node".to_owned())));
     };
-    let means = Means { settings, transports, network, link: network.capabilities().link };
+    let (link, station) = (network.capabilities().link, berth.station(network, settings));
+    let means = Means { settings, transports, network, link, station, datagram_link: berth.link(link) };
     let mine: Vec<_> = Offload::ALL.iter().map(|&offload| means.provider(offload)).collect();
     let all: Vec<[u8; Offload::ALL.len()]> =
         bootstrap.gather(&std::array::from_fn(|at| mine[at].is_ok().into()))?;
@@ -72,13 +76,20 @@ struct Means<'a> {
     network: &'a Network,
     /// The same on all ranks.
     link: Link,
+    station: Station,
+    /// That of the station's endpoint, and also the same on all ranks.
+    datagram_link: Link,
 }
 
 impl Means<'_> {
     fn provider(&self, offload: Offload) -> Result<Rc<dyn Offloader>, String> {
         check(offload, self.settings, self.network.has_atomics())?;
         match offload {
-            Offload::Multicast => Err("it has no provider".to_owned()),
+            Offload::Multicast => Ok(Rc::new(Multicast::new(
+                self.station.clone(),
+                self.datagram_link,
+                self.settings.multicast_groups,
+            ))),
 
             Offload::Aggregate => Err("it has no provider".to_owned()),
 
