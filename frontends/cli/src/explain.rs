@@ -24,6 +24,10 @@ A route that the hardware lacks, or that fails its self-test, gives way to the n
 If any rank passes host memory, all take the host's route, which `--memory host` explains.
 staged/ROUTE copies through the host, and takes that route there.";
 
+const OFFLOAD_NOTE: &str = "\
+An offload that fails a team's test gives way to the next cheapest route, as does a slow aggregator.
+`unisono probe` under a launcher runs those tests.";
+
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The collective, such as allreduce, bcast or reduce-scatter
@@ -47,7 +51,7 @@ pub struct Arguments {
     /// Reduce with an operation that does not commute
     #[arg(long)]
     non_commutative: bool,
-    /// The operation of a reduction, which bears only on the routes for GPU memory
+    /// The operation of a reduction, which bears only on offloads and on the routes for GPU memory
     #[arg(long, default_value = "sum", conflicts_with = "non_commutative")]
     op: Op,
     /// Where the buffers are
@@ -78,7 +82,9 @@ pub fn question(kind: Kind, ranks: u32, scalar: Scalar, size: Size) -> Question 
 pub fn ask(settings: &Settings, memory: Memory, question: &cuda::Question) -> Explanation {
     match memory {
         Memory::Cuda => cuda::explain(settings, question),
-        Memory::Host | Memory::Shared => unisono::explain(settings, &question.call),
+        Memory::Host | Memory::Shared => {
+            unisono::explain_reduction(settings, &question.call, question.reduction)
+        }
     }
 }
 
@@ -228,6 +234,7 @@ fn print_notes(query: &Query, settings: &Settings, scalar: Scalar) -> Result<()>
     };
     let notes = [
         (model.is_some(), model.as_deref().unwrap_or_default()),
+        (network.is_some(), OFFLOAD_NOTE),
         (true, forcing.as_str()),
         (kind.reduces(), "UNISONO_REPRODUCIBLE=1 allows only routes that combine all ranks in one pass."),
         (kind.reduces() && scalar.is_half(), halves),

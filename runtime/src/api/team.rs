@@ -5,7 +5,8 @@ use std::ops::ControlFlow;
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use unisono_core::{Call, Channel, ContextRank, Error, RankMap, Result, TeamRank};
+use unisono_algorithms::Algorithm;
+use unisono_core::{Call, Channel, ContextRank, Error, Offload, RankMap, Result, TeamRank, Tender};
 
 use super::context::Owner;
 use super::{Collective, Single, Threading};
@@ -157,6 +158,21 @@ impl<M: Threading> Team<M> {
     /// chooses. All members must do the same.
     pub fn force_route(&self, route: Option<&str>) -> Result<()> {
         self.shared().hold().force_route(self.state(), route)
+    }
+
+    /// Tests an offload between this team's nodes, as its first call that wanted it would, and returns what it
+    /// can do. Every member calls it. If it cannot be used, all get an [`Unsupported`](crate::ErrorKind) error
+    /// with the reason.
+    pub fn test_offload(&self, offload: Offload) -> Result<Tender> {
+        let trial = self.subteam(Members::Strided { start: 0, stride: 1, size: self.size() })?;
+        let route = Algorithm::Leaders(&Algorithm::OFFLOADED[offload as usize]);
+        trial.force_route(Some(&route.to_string()))?;
+        let outcome = trial.barrier();
+        let finding = self.shared().hold().finding(trial.state(), route);
+        match (finding, outcome) {
+            (Err(reason), _) => Err(Error::unsupported(reason)),
+            (Ok(tender), outcome) => outcome.map(|()| tender),
+        }
     }
 
     /// Whether no request on this team is in progress.

@@ -1,6 +1,6 @@
 //! A team's test of one offloaded route, on whose outcome all members agree.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -8,14 +8,15 @@ use bytemuck::Zeroable;
 use unisono_algorithms::Algorithm;
 use unisono_core::settings::LogLevel;
 use unisono_core::{
-    Channel, Compute, Conduit, ContextRank, Crew, Offload, Offloader, Party, TeamRank, Tender, Transport,
+    Channel, Compute, Conduit, ContextRank, Crew, Kind, Offload, Offloader, Party, TeamRank, Tender,
+    Transport,
 };
 
 use super::errands::Company;
 use super::{Engine, TeamState};
 use crate::executor::{Outcome, Progress, Seat};
 use crate::log::log;
-use crate::selector::Tenders;
+use crate::selector::{Demands, Tenders};
 
 /// A failure that took less than this to find is simply found again by the next team.
 const SLOW_FAILURE: Duration = Duration::from_millis(500);
@@ -50,7 +51,7 @@ pub enum Trial {
         company: Company<Result<Opened, String>>,
         /// When all members had come to it.
         began: Option<Duration>,
-        have_all_come: Rc<std::cell::Cell<bool>>,
+        have_all_come: Rc<Cell<bool>>,
     },
     Over(Result<Rc<Opened>, String>),
 }
@@ -114,7 +115,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
     }
 
     fn begin_trial(&self, team: &TeamState, route: Algorithm, is_forced: bool) -> Trial {
-        let offload = route.offload().expect("only offloaded routes are tried") as usize;
+        let offload = offload_of(route) as usize;
         let (channel, placement) = (trial_channel(team, route), team.routes.borrow().placement().clone());
         let entry = Entry {
             provider: self.offloads.providers[offload].clone().expect("it has a tender"),
@@ -124,7 +125,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         };
         let failure = self.offloads.failures[offload].clone();
         let believed = failure.filter(|&(_, until)| !is_forced && (self.clock)() < until);
-        let have_all_come = Rc::new(std::cell::Cell::new(false));
+        let have_all_come = Rc::new(Cell::new(false));
         let (desk, have_come) = (Rc::default(), have_all_come.clone());
         let crew = Crew::new(Rc::clone(&desk), team.members.clone(), team.me, placement, channel);
         let script = async move {
@@ -166,7 +167,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
     }
 
     fn note_failure(&mut self, team: &TeamState, route: Algorithm, reason: &str, began: Option<Duration>) {
-        let (offload, now) = (route.offload().expect("only offloaded routes are tried"), (self.clock)());
+        let (offload, now) = (offload_of(route), (self.clock)());
         if let Some(took) = began.map(|began| now - began).filter(|&took| took >= SLOW_FAILURE) {
             self.offloads.failures[offload as usize] = Some((reason.to_owned(), now + took * BELIEF));
         }
@@ -177,6 +178,20 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             let must_warn = is_expected && !std::mem::replace(&mut self.offloads.has_warned, true);
             let level = if must_warn { LogLevel::Warn } else { LogLevel::Info };
             log(self.settings.log, level, format_args!("{team} does without {route}: {reason}"));
+        }
+    }
+
+    /// What the team knows by now of an offloaded route, or why it cannot take it.
+    pub fn finding(&self, team: &TeamState, route: Algorithm) -> Result<Tender, String> {
+        let hoped = self.offloads.tenders[offload_of(route)].clone()?;
+        route.serves(&team.routes.borrow_mut().fabric(&team.members, self.transport()).query(
+            Kind::Barrier,
+            0,
+            Demands::default(),
+        ))?;
+        match team.trials.borrow().get(&route) {
+            Some(Trial::Over(outcome)) => outcome.clone().map(|opened| opened.tender),
+            _ => Ok(hoped),
         }
     }
 
@@ -200,6 +215,10 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             }
         }
     }
+}
+
+fn offload_of(route: Algorithm) -> Offload {
+    route.offload().expect("only offloaded routes are tried")
 }
 
 fn trial_channel(team: &TeamState, route: Algorithm) -> Channel {

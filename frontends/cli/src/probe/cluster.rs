@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use unisono::{Bootstrap, Context};
+use unisono::{Bootstrap, Context, Offload, Tender};
 
 use super::compare::{self, Difference, Facts};
 use super::links::{self, Speed};
-use super::node::{self, Node};
+use super::node::{self, Node, Outcome};
 use super::rounds::rounds;
 use super::verdict::{self, Link, Suspect};
 use crate::exchange::gather;
@@ -37,6 +37,8 @@ pub struct Cluster {
     pub differences: Vec<Difference>,
     pub links: Vec<Link>,
     pub suspects: Vec<Suspect>,
+    /// The outcome of each one's test, if the job has several nodes and all links work.
+    pub offloads: BTreeMap<&'static str, Outcome>,
 }
 
 /// The first rank of a node, which speaks for it.
@@ -62,6 +64,17 @@ impl Cluster {
                 links.extend(measure_round(job, context, &pairs)?);
             }
         }
+        let is_sound = !links.is_empty() && links.iter().all(|link| link.error.is_none());
+        let test = |context: &Context, offload: Offload| {
+            begin(&format!("testing {offload}"));
+            (
+                offload.into(),
+                context.world().test_offload(offload).map(|found| describe(offload, &found)).into(),
+            )
+        };
+        let tested = context.ok().filter(|_| is_sound).into_iter();
+        let offloads =
+            tested.flat_map(|context| Offload::ALL.iter().map(|&offload| test(context, offload))).collect();
         links.sort_by(|one, other| one.nodes.cmp(&other.nodes));
         let nodes: Vec<_> =
             leaders.into_iter().map(|Leader { rank, name }| (name, &cards[rank].facts)).collect();
@@ -77,16 +90,28 @@ impl Cluster {
             differences: compare::differences(&nodes),
             suspects: verdict::judge(&mut links),
             links,
+            offloads,
         })
     }
 
-    /// Why a job could not rely on these nodes. A difference or a slow link is no failure.
+    /// Why a job could not rely on these nodes. A difference, a slow link or a missing offload is no failure.
     pub fn failure(&self) -> Option<String> {
         let failed = self.links.iter().filter(|link| link.error.is_some()).count() as u32;
         match self.error {
             Some(_) => Some("the ranks could not connect".to_owned()),
             None => (failed > 0).then(|| format!("{} failed", counted(failed, "link"))),
         }
+    }
+}
+
+fn describe(offload: Offload, found: &Tender) -> String {
+    match offload {
+        Offload::Aggregate => format!(
+            "it passed its test, with up to {} children and {:.1} Gbit/s for an aggregator",
+            found.fan_in,
+            8.0 * found.combiner_bytes_per_ns
+        ),
+        _ => "it passed its test".to_owned(),
     }
 }
 

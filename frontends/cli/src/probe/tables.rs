@@ -122,7 +122,7 @@ fn names(nodes: &[String]) -> String {
 }
 
 pub fn print_cluster(cluster: &Cluster) -> io::Result<()> {
-    let Cluster { ranks, nodes, network, error, groups, differences, links, suspects } = cluster;
+    let Cluster { ranks, nodes, network, error, groups, differences, links, suspects, offloads } = cluster;
     let joined = network.map(|network| format!(", joined by {network}")).unwrap_or_default();
     let kinds = if groups.len() == 1 { String::new() } else { format!(" of {} kinds", groups.len()) };
     let title = format!("\nJob of {} on {}{kinds}{joined}", counted(*ranks, "rank"), counted(*nodes, "node"));
@@ -139,6 +139,8 @@ pub fn print_cluster(cluster: &Cluster) -> io::Result<()> {
     section("\nNodes that differ", differences.iter().map(difference))?;
     section("\nThe ranks could not connect, so no link was measured", error.clone().map(|error| [error]))?;
     print_links(links)?;
+    let offload = |(name, found): (&&str, &Outcome)| [name, found.state(), &found.detail].map(str::to_owned);
+    section("\nOffloads, between these nodes", offloads.iter().map(offload))?;
 
     let suspect = |Suspect { node, slow_links, failed_links }: &Suspect| {
         let counts = [(*failed_links, "failed link"), (*slow_links, "slow link")];
