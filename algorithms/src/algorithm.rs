@@ -140,7 +140,7 @@ impl Algorithm {
     }
 
     /// What a hierarchical algorithm runs between nodes.
-    pub(crate) fn across(self) -> Option<Self> {
+    pub fn across(self) -> Option<Self> {
         match self {
             Leaders(across) | Rails(across) => Some(*across),
             _ => None,

@@ -141,7 +141,9 @@ impl Algorithm {
     }
 
     fn builder_for(self, kind: Kind, placement: &Placement) -> Result<Builder, &'static str> {
-        self.builder(kind, placement.nodes(), placement.largest() == placement.smallest())
+        // Only an alltoall asks, and to look at all nodes would be most of the work for a short schedule.
+        let is_even = kind != Kind::Alltoall || placement.largest() == placement.smallest();
+        self.builder(kind, placement.nodes(), is_even)
     }
 
     /// `is_even` says that all nodes hold as many members.

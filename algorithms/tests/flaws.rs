@@ -2,7 +2,7 @@
 
 use unisono_algorithms::{Algorithm, Block, Buffer, Fault, Input, Order, Position, Schedule, Step};
 use unisono_algorithms::{check, check_schedules};
-use unisono_core::{Kind, Placement, TeamRank};
+use unisono_core::{Kind, Offload, Placement, TeamRank};
 
 use Algorithm::*;
 
@@ -23,7 +23,7 @@ impl Team {
     }
 
     fn placed(algorithm: Algorithm, kind: Kind, in_place: bool) -> Self {
-        let placement = Placement::together(4);
+        let placement = Placement::filled(4, if algorithm.offload().is_some() { 1 } else { 4 });
         let schedule =
             |me| algorithm.schedule(Position { kind, me, size: 4, root: ROOT, in_place }, &placement);
         let ranks = (0..4).map(TeamRank).map(schedule).collect();
@@ -254,5 +254,51 @@ fn passing_a_signal_on_before_it_has_come_allows_an_early_exit() {
         let mut team = Team::new(algorithm, kind);
         team.merge_rounds(2);
         team.assert_has(Fault::EarlyExit);
+    }
+}
+
+#[test]
+fn flaws_in_giving_and_taking_are_caught() {
+    use {Fault::*, Kind::*, Offload::*};
+    fn give(block: Block) -> Step {
+        Step::Give { blocks: [block].into() }
+    }
+    fn take(from: Option<u32>, block: Block) -> Step {
+        Step::Take { from: from.map(TeamRank), blocks: [block].into() }
+    }
+    let idle = Step::Copy { from: source(0), into: destination(0) };
+    // What replaces one of rank 1's steps.
+    let plants = [
+        (Aggregate, Allreduce, 0, give(destination(0)), Race),
+        (Aggregate, Reduce, 0, give(destination(0)), ForbiddenBlock),
+        (Aggregate, Allreduce, 1, give(source(0)), Malformed),
+        (Aggregate, Allreduce, 1, idle, WrongResult),
+        (Aggregate, Allreduce, 1, take(None, source(0)), ForbiddenBlock),
+        (Aggregate, Allreduce, 1, take(Some(0), destination(0)), Unreceived),
+        (Multicast, Broadcast, 0, take(Some(2), destination(0)), Deadlock),
+        (Multicast, Broadcast, 0, take(Some(1), destination(0)), Malformed),
+        (Multicast, Broadcast, 0, Step::Take { from: Some(ROOT), blocks: [].into() }, LengthMismatch),
+        (Multicast, Allgather, 2, take(Some(2), destination(0)), Unreceived),
+    ];
+    for (offload, kind, at, step, fault) in plants {
+        let mut team = Team::new(Offloaded(offload), kind);
+        team.ranks[1].steps[at] = step.clone();
+        assert_eq!(team.fault(), Some(fault), "{offload} {kind}: {step:?}");
+    }
+}
+
+#[test]
+fn taking_a_combination_before_giving_to_it_deadlocks() {
+    let mut team = Team::new(Offloaded(Offload::Atomics), Kind::Barrier);
+    team.ranks[2].steps.reverse();
+    team.assert_has(Fault::Deadlock);
+}
+
+#[test]
+fn a_rank_on_another_rail_is_missing_from_the_combination() {
+    for (kind, fault) in [(Kind::Allreduce, Fault::WrongDivisor), (Kind::Barrier, Fault::EarlyExit)] {
+        let mut team = Team::new(Offloaded(Offload::Sharp), kind);
+        team.ranks[3].rail = 1;
+        team.assert_has(fault);
     }
 }

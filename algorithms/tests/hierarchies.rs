@@ -2,6 +2,8 @@
 
 mod common;
 
+use std::collections::BTreeSet;
+
 use Algorithm::*;
 use common::placed_query;
 use unisono_algorithms::{Algorithm, Fault, Position, Schedule, Step, check};
@@ -14,14 +16,16 @@ const FAST_RDMA: Link = Link { bytes_per_ns: 25.0, ..RDMA };
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
 
-fn hierarchies() -> impl Iterator<Item = Algorithm> {
-    Algorithm::CANDIDATES.iter().flat_map(|across| [Leaders(across), Rails(across)])
+fn across_nodes() -> impl Iterator<Item = Algorithm> {
+    let flat = Algorithm::CANDIDATES.iter().chain(Algorithm::OFFLOADED);
+    // Like a hierarchy, an offload by itself needs several nodes.
+    flat.flat_map(|across| [Leaders(across), Rails(across)]).chain(Algorithm::OFFLOADED.iter().copied())
 }
 
 fn served(placement: &Placement) -> impl Iterator<Item = (Algorithm, Kind)> {
     Kind::ALL.iter().flat_map(|&kind| {
         let query = placed_query(kind, placement, 8, RDMA);
-        hierarchies()
+        across_nodes()
             .filter(move |algorithm| algorithm.serves(&query).is_ok())
             .map(move |algorithm| (algorithm, kind))
     })
@@ -79,16 +83,40 @@ fn winner(query: &Query) -> Algorithm {
 }
 
 #[test]
-fn every_hierarchy_is_right_on_random_nodes_at_every_root() {
+fn every_hierarchy_and_offload_is_right_on_random_nodes_at_every_root() {
     (0..8).flat_map(random_placements).for_each(|placement| prove(&placement, 1));
 }
 
 #[test]
-fn every_hierarchy_is_right_on_extreme_nodes() {
+fn every_hierarchy_and_offload_is_right_on_extreme_nodes() {
     prove(&Placement::of([0, 1, 2, 0, 1, 0]), 1);
     prove(&Placement::filled(5, 1), 1);
+    prove(&Placement::filled(8, 2), 1);
+    prove(&interleaved(3, 2), 1);
     prove(&Placement::filled(18, 17), 4);
     prove(&interleaved(17, 4), 29);
+}
+
+#[test]
+fn a_party_is_the_ranks_that_give_or_take_on_one_rail_whoever_is_root() {
+    for placement in (0..4).flat_map(random_placements).chain([Placement::filled(8, 2)]) {
+        let size = placement.size();
+        for (algorithm, kind) in served(&placement).filter(|(algorithm, _)| algorithm.offload().is_some()) {
+            for root in (0..if kind.is_rooted() { size } else { 1 }).map(TeamRank) {
+                let rail = |me| {
+                    let position = Position { kind, me: TeamRank(me), size, root, in_place: false };
+                    let Schedule { steps, rail, .. } = algorithm.schedule(position, &placement);
+                    steps.iter().any(|it| matches!(it, Step::Give { .. } | Step::Take { .. })).then_some(rail)
+                };
+                let rails: Vec<_> = (0..size).map(rail).collect();
+                for (me, own) in (0..).map(TeamRank).zip(&rails) {
+                    let party = own.map(|_| (0..size).filter(|&it| rails[it as usize] == *own).collect());
+                    let named = algorithm.party(me, &placement).map(BTreeSet::from_iter);
+                    assert_eq!(named, party, "{algorithm} {kind}, {placement:?}, root {root}, rank {me}");
+                }
+            }
+        }
+    }
 }
 
 #[test]

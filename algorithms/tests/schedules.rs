@@ -49,6 +49,7 @@ fn direct_takes_one_round_and_lets_the_executor_skip_copies() {
                 Step::Copy { .. } => (1, true),
                 Step::Receive { untouched, .. } => (2, untouched),
                 Step::Reduce { .. } => (2, true),
+                Step::Give { .. } | Step::Take { .. } => panic!("{kind} enters an offload"),
             };
             assert!(steps.iter().map(phase).is_sorted(), "{kind}: {steps:?}");
             assert!(!kind.moves_data() || steps.iter().all(|step| phase(step).1), "{kind}: {steps:?}");

@@ -10,6 +10,7 @@ pub use unisono_core::{Call, Data, Datatype, Integers, MemoryKind, Opaque, Opera
 
 use crate::cuda::Stream;
 pub use crate::engine::{Callback, Task};
+pub use crate::executor::Pace;
 use crate::{Event, Team, Threading};
 
 /// A launch that finds its stream full may keep our thread out of the driver, so a further post waits here.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::ptr::{slice_from_raw_parts, slice_from_raw_parts_mut};
 
-use unisono_algorithms::{Block, Buffer};
+use unisono_algorithms::{Block, Buffer, piece_bytes};
 use unisono_core::{Data, Result, Scalar};
 use unisono_reduce::{Spare, converter};
 
@@ -56,12 +56,11 @@ impl Buffers {
     pub fn lay_out(&mut self, work: &Work<'_>, pace: &Pace, window: usize) {
         let (geometry, kind, schedule) = (work.geometry, work.call.kind, &work.program.schedule);
         let (element, bytes) = (geometry.element, geometry.block_bytes);
-        let fragment_bytes = pace.fragment_bytes(kind, geometry);
+        let fragment_bytes = pace.fragment_bytes(kind, bytes);
         self.fragment_bytes = (fragment_bytes - fragment_bytes % element).max(element);
         (self.window, self.streams) = (window, pace.streams(geometry));
 
-        let granule = if LINE.is_multiple_of(element) { LINE } else { element };
-        let piece_bytes = bytes.div_ceil(schedule.pieces as usize).next_multiple_of(granule);
+        let piece_bytes = piece_bytes(bytes, schedule.pieces, element);
         let piece = |index: u32| {
             let start = (index as usize * piece_bytes).min(bytes);
             Extent { offset: start as isize, len: piece_bytes.min(bytes - start) }

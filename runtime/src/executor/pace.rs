@@ -1,6 +1,6 @@
 //! How a team's long calls are cut up, and which of them go round the cache.
 
-use unisono_core::{Kind, RankMap, Transport};
+use unisono_core::{Capabilities, Kind, RankMap, Transport};
 
 use crate::arguments::Geometry;
 
@@ -17,6 +17,7 @@ const ONE_WAY_FRAGMENTS: usize = 8;
 /// Buffers this long outgrow one core's share of any common last-level cache.
 const CACHE_SHARE_BYTES: f64 = (16 << 20) as f64;
 
+/// How a team cuts up its long calls.
 #[derive(Clone, Copy)]
 pub struct Pace {
     longest_fragment: usize,
@@ -27,46 +28,51 @@ pub struct Pace {
 }
 
 impl Pace {
-    pub fn new(transport: &impl Transport, members: &RankMap) -> Self {
-        let node = transport.capabilities();
+    pub(crate) fn new(transport: &impl Transport, members: &RankMap) -> Self {
+        let across = transport.across_nodes().map(|network| {
+            let mut nodes: Vec<_> = members.iter().map(|member| transport.node_of(member)).collect();
+            nodes.sort_unstable();
+            (network, nodes.chunk_by(PartialEq::eq).map(<[_]>::len).max().unwrap_or(1) as u32)
+        });
+        Self::of(members.size(), transport.capabilities(), across)
+    }
+
+    /// That of so many ranks. `across` has their network, and how many of them the fullest node holds.
+    pub fn of(ranks: u32, node: &Capabilities, across: Option<(&Capabilities, u32)>) -> Self {
         // A few fragments for every member fit in so many bytes at once.
         let share = |bytes: usize, ranks: u32| 1_usize << (bytes / (4 * ranks as usize)).max(1).ilog2();
         let on_node =
             |ranks| share(node.buffered_bytes, ranks).max(SHORTEST_FRAGMENT).min(node.fragment_bytes);
         let uncached_bytes = (CACHE_SHARE_BYTES / node.link.crowding) as usize;
         let together = Self {
-            longest_fragment: on_node(members.size()),
+            longest_fragment: on_node(ranks),
             longest_whole: usize::MAX,
             halves: true,
             uncached_bytes,
         };
-        let Some(network) = transport.across_nodes() else { return together };
-        let mut nodes: Vec<_> = members.iter().map(|member| transport.node_of(member)).collect();
-        nodes.sort_unstable();
-        let longest_fragment = match nodes.chunk_by(PartialEq::eq).map(<[_]>::len).max().unwrap_or(1) as u32 {
-            most if most == members.size() => return together,
-            1 => {
-                share(SPREAD_BYTES, members.size()).max(SHORTEST_SPREAD_FRAGMENT).min(network.fragment_bytes)
-            }
+        let Some((network, fullest)) = across else { return together };
+        let longest_fragment = match fullest {
+            most if most == ranks => return together,
+            1 => share(SPREAD_BYTES, ranks).max(SHORTEST_SPREAD_FRAGMENT).min(network.fragment_bytes),
             most => on_node(most).min(network.fragment_bytes),
         };
         Self { longest_fragment, longest_whole: LONGEST_UNOFFERED, halves: false, uncached_bytes }
     }
 
     /// Whether a call's blocks are short enough for the hot path.
-    pub fn is_short(&self, kind: Kind, geometry: &Geometry) -> bool {
-        geometry.block_bytes <= self.fragment_bytes(kind, geometry).min(self.longest_whole)
+    pub(crate) fn is_short(&self, kind: Kind, geometry: &Geometry) -> bool {
+        geometry.block_bytes <= self.fragment_bytes(kind, geometry.block_bytes).min(self.longest_whole)
     }
 
     /// The most bytes of one block that travel together. It rests only on what all members know.
-    pub fn fragment_bytes(&self, kind: Kind, geometry: &Geometry) -> usize {
+    pub fn fragment_bytes(&self, kind: Kind, block_bytes: usize) -> usize {
         let is_one_way = kind.is_rooted() && !kind.has_private_counts();
-        let is_short = geometry.block_bytes < ONE_WAY_FRAGMENTS * self.longest_fragment;
+        let is_short = block_bytes < ONE_WAY_FRAGMENTS * self.longest_fragment;
         if self.halves && is_one_way && is_short { self.longest_fragment / 2 } else { self.longest_fragment }
     }
 
     /// Whether the start of the destination may have left the cache by the time that its end is written.
-    pub fn streams(&self, geometry: &Geometry) -> bool {
+    pub(crate) fn streams(&self, geometry: &Geometry) -> bool {
         geometry.spans[0].saturating_add(geometry.spans[1]) >= self.uncached_bytes
     }
 }

@@ -7,9 +7,8 @@ use super::buffers::Buffers;
 use super::steps::Turn;
 use super::{Executor, Outcome, Pace, Packer, Progress, Seat, Whole, Work};
 
-/// How many fragments the first stage may be ahead of the last. Each has its own scratch memory.
-const WINDOW: usize = 16;
-const WINDOW_WITH_SCRATCH: usize = 4;
+/// A call's fair share of work before others have their turn.
+const MOST_SWEEPS: usize = 32;
 
 /// Where one stage has got to.
 #[derive(Clone, Copy, Default)]
@@ -83,7 +82,7 @@ impl Pipeline {
         // What was read before the call may be stale in it.
         self.staged_since = work.geometry.on_device.then(|| packer.settle());
         let schedule = &work.program.schedule;
-        self.window = if schedule.scratch.is_empty() { WINDOW } else { WINDOW_WITH_SCRATCH };
+        self.window = schedule.window();
         self.buffers.lay_out(work, pace, self.window);
         let filler = work.program.filler.filter(|_| self.buffers.fragments > 1);
         self.filler = filler.map(|step| Cursor { step, ..Cursor::default() });
@@ -133,7 +132,7 @@ impl Pipeline {
         {
             progress = Progress::Moved;
         }
-        for _ in 0..2 * WINDOW {
+        for _ in 0..MOST_SWEEPS {
             // SAFETY: the caller's promise.
             if !unsafe { self.sweep(executor, work)? || self.fill(executor, work)? } {
                 break;

@@ -10,8 +10,7 @@ use super::messages;
 /// A schedule, ready to run.
 pub struct Program {
     pub schedule: Schedule<ContextRank>,
-    /// The ends of the runs of steps that may be at different fragments: rounds, cut again after their
-    /// sends, so that sending runs ahead of receiving.
+    /// See [`Schedule::stage_ends`].
     pub(super) stage_ends: Vec<usize>,
     /// Each message is at most one of the caller's blocks, no step takes two from one peer, and no block
     /// is cut into pieces.
@@ -25,10 +24,7 @@ pub struct Program {
 impl Program {
     pub fn new(schedule: Schedule<ContextRank>) -> Self {
         let steps = &schedule.steps;
-        let is_send = |index: usize| matches!(steps.get(index), Some(Step::Send { .. } | Step::Give { .. }));
-        let ends_round = |end: usize| schedule.round_ends.binary_search(&(end as u32)).is_ok();
-        let stage_ends =
-            (1..=steps.len()).filter(|&end| ends_round(end) || is_send(end - 1) && !is_send(end)).collect();
+        let stage_ends = schedule.stage_ends().collect();
         let is_flat = schedule.pieces == 1 && schedule.scratch.is_empty() && steps.iter().all(is_short);
 
         let mut uses = HashMap::<&Block, u32>::new();
