@@ -50,8 +50,8 @@ pub struct Group {
 unsafe impl Send for Group {}
 
 impl Group {
-    pub fn new(job: Job, cache: &RegistrationCache) -> Result<Self> {
-        let job = Arc::new(job);
+    /// The job has joined its group.
+    pub fn new(job: Arc<Job>, cache: &RegistrationCache) -> Result<Self> {
         let staging = ManuallyDrop::new(Staging::new(&job, cache, SLOTS * (DATA_BYTES + CHECK_BYTES))?);
         Ok(Self { job, staging, requests: [None; 2 * SLOTS] })
     }

@@ -22,6 +22,22 @@ pub struct Place {
     pub port: Option<CString>,
 }
 
+impl Place {
+    fn member(&self, line: &Arc<Line>) -> Member {
+        Member {
+            job: self.job,
+            rank: self.rank as c_int,
+            size: self.size as c_int,
+            rank_in_node: self.rank_in_node as c_int,
+            port: self.port.as_ref().map_or(null(), |port| port.as_ptr()),
+            line: Arc::as_ptr(line).cast(),
+            barrier: line::barrier,
+            broadcast: line::broadcast,
+            gather: line::gather,
+        }
+    }
+}
+
 /// Only a party's members are there when it opens, so each party is a job of its own to SHARP.
 pub struct Job {
     pub shim: &'static Shim,
@@ -41,27 +57,21 @@ impl Job {
     /// All members call it. It blocks.
     pub fn start(place: Place, line: Arc<Line>) -> Result<Self> {
         let shim = Shim::get().map_err(Error::unsupported)?;
-        let member = Member {
-            job: place.job,
-            rank: place.rank as c_int,
-            size: place.size as c_int,
-            rank_in_node: place.rank_in_node as c_int,
-            port: place.port.as_ref().map_or(null(), |port| port.as_ptr()),
-            line: Arc::as_ptr(&line).cast(),
-            barrier: line::barrier,
-            broadcast: line::broadcast,
-            gather: line::gather,
-        };
-        let (mut context, mut comm) = (null_mut(), null_mut());
+        let mut context = null_mut();
         // SAFETY: the port's name and the line outlive the context.
-        let status = unsafe { (shim.init)(&member, &mut context) };
+        let status = unsafe { (shim.init)(&place.member(&line), &mut context) };
         advise(shim.check("start a SHARP job", status), "check that `sharp_hello` runs on this node")?;
-        let mut job = Self { shim, place, line, context, comm };
-        // SAFETY: as above.
-        let status = unsafe { (shim.join)(context, &member, &mut comm) };
-        advise(shim.check("make a SHARP group", status), "use fewer teams, or ask for a larger quota")?;
-        job.comm = comm;
-        Ok(job)
+        Ok(Self { shim, place, line, context, comm: null_mut() })
+    }
+
+    /// All members call it, once. It blocks.
+    pub fn join(&mut self) -> Result<()> {
+        let mut comm = null_mut();
+        // SAFETY: as in `start`.
+        let status = unsafe { (self.shim.join)(self.context, &self.place.member(&self.line), &mut comm) };
+        advise(self.shim.check("make a SHARP group", status), "use fewer teams, or ask for a larger quota")?;
+        self.comm = comm;
+        Ok(())
     }
 
     pub fn comm(&self) -> Handle {

@@ -14,7 +14,7 @@ use unisono_memory::{RegistrationCache, spawn_quietly};
 
 use super::group::Group;
 use super::job::{Job, Place};
-use super::line::{self, Exchange, Favour};
+use super::line::{self, Exchange, Favour, Line};
 use super::trial::{self, Findings};
 
 /// The members meet this often while a thread is busy, so that none waits in SHARP for one that has failed.
@@ -76,7 +76,7 @@ impl State {
     }
 }
 
-/// The outcome is the same on all members. The thread holds `token` until it has released everything.
+/// All members succeed, or none. The thread holds `token` until it has released everything.
 pub async fn open(
     crew: &Crew,
     port: Option<CString>,
@@ -93,18 +93,31 @@ pub async fn open(
     };
     let ((line, exchange), (tell, outcomes)) = (line::connect(rank), mpsc::channel());
     let thread = spawn_quietly("unisono-sharp", move || {
-        let (home, returns) = mpsc::channel();
-        let outcome = Job::start(place, Arc::new(line)).and_then(|job| {
-            let mut group = Group::new(job, &cache)?;
-            let findings = trial::run(&mut group)?;
-            Ok((Borrowed { group: Some(group), home }, findings))
-        });
-        drop(tell.send(outcome));
-        drop(returns.recv());
+        keep(place, line, &cache, tell);
         drop(token);
     });
-    crew.agree(thread.map_err(|cause| Error::system("start a thread for SHARP", cause))).await?;
+    share(crew, thread.map(drop).map_err(|cause| Error::system("start a thread for SHARP", cause))).await?;
     serve(crew, exchange, outcomes).await
+}
+
+/// The thread's work: it makes the group, lends it out, and ends the job when that comes back.
+fn keep(place: Place, line: Line, cache: &RegistrationCache, tell: Sender<Outcome>) {
+    let mut job = match Job::start(place, Arc::new(line)) {
+        Ok(job) => job,
+        Err(error) => return drop(tell.send(Err(error))),
+    };
+    let (joined, (home, returns)) = (job.join(), mpsc::channel());
+    // It ends only after a failure has been told, since its end may block or call back.
+    let job = Arc::new(job);
+    let outcome = joined.and_then(|()| {
+        let mut group = Group::new(job.clone(), cache)?;
+        let findings = trial::run(&mut group)?;
+        Ok((Borrowed { group: Some(group), home }, findings))
+    });
+    drop(tell.send(outcome));
+    // If the script has gone, this frees what it has left unread.
+    drop(tell);
+    drop(returns.recv());
 }
 
 async fn serve(
@@ -120,7 +133,7 @@ async fn serve(
         let reports = crew.allgather(&[state.report()]).await;
         if reports.contains(&FAILED) {
             let mine = if let State::Ended(Err(error)) = state { Err(error) } else { Ok(()) };
-            return Err(crew.agree(mine).await.err().unwrap_or_default());
+            return Err(share(crew, mine).await.err().unwrap_or_default());
         }
         if reports.contains(&BUSY) {
             continue;
@@ -136,6 +149,13 @@ async fn serve(
     }
     let seconds = (ROUND * MOST_ROUNDS).as_secs();
     Err(format!("SHARP has not answered in {seconds} s; check that `sharp_hello` runs on these nodes"))
+}
+
+/// No member can go on without the others, so each of them gives the reason of the first that failed.
+async fn share(crew: &Crew, mine: Result<()>) -> Result<(), String> {
+    let first = crew.agree(mine.clone()).await;
+    mine.map_err(|error| error.to_string())?;
+    first.map_err(|reason| format!("SHARP is given up, since {reason}"))
 }
 
 /// Gives the thread one round to ask for something, or to end.

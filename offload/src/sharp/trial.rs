@@ -1,16 +1,18 @@
-//! Finds out what SHARP computes as we promise to. All members get the same results, and so the same findings.
+//! Finds out what SHARP computes as we promise to, on every member.
 
+use std::ops::BitAnd;
 use std::thread;
 
-use bytemuck::{bytes_of, pod_collect_to_vec};
+use bytemuck::{Pod, cast_slice, pod_collect_to_vec};
 use unisono_core::{Error, Link, Op, Result, Scalar, Tender};
 
 use super::group::{Area, Group, NAP};
 use super::line::Favour;
-use super::shim::{Abilities, OPS, SCALARS};
+use super::shim::{OPS, SCALARS};
 
 /// The checks of calls, and broadcasts, rest on these.
 const NEEDED: [(Scalar, Op); 2] = [(Scalar::U64, Op::Max), (Scalar::U32, Op::Sum)];
+const _: () = assert!(SCALARS.len() * OPS.len() <= u64::BITS as usize);
 const ELEMENTS: usize = 8;
 const AREA: Area = Area::Data(0);
 
@@ -37,27 +39,34 @@ pub fn is_candidate(scalar: Scalar, op: Op) -> bool {
 
 /// All members call it. It blocks.
 pub fn run(group: &mut Group) -> Result<Findings> {
-    let mine = group.job().abilities()?;
-    let all: Vec<Abilities> =
-        pod_collect_to_vec(&group.job().line.ask(Favour::Allgather(bytes_of(&mine).to_vec()))?);
-    let mut arithmetic = Vec::new();
-    for (type_place, scalar) in SCALARS.into_iter().enumerate() {
-        for (op_place, op) in OPS.into_iter().enumerate() {
-            let is_offered = all.iter().all(|abilities| {
-                abilities.scalars >> type_place & abilities.ops >> op_place & 1 == 1
-                    && (scalar.is_integer() || abilities.is_reproducible == 1)
-            });
-            if is_offered && is_candidate(scalar, op) && computes(group, scalar, op)? {
-                arithmetic.push((scalar, op));
-            }
-        }
+    let all = allgather(group, &[group.job().abilities()?])?;
+    let is_offered = |type_place: usize, op_place: usize| {
+        all.iter().all(|abilities| {
+            (abilities.scalars >> type_place) & (abilities.ops >> op_place) & 1 == 1
+                && (SCALARS[type_place].is_integer() || abilities.is_reproducible == 1)
+        })
+    };
+    let places = (0..SCALARS.len()).flat_map(|scalar| (0..OPS.len()).map(move |op| (scalar, op)));
+    let offered =
+        places.filter(|&(scalar, op)| is_offered(scalar, op)).map(|(scalar, op)| (SCALARS[scalar], OPS[op]));
+    let tried: Vec<_> = offered.filter(|&(scalar, op)| is_candidate(scalar, op)).collect();
+    let mut passed = 0_u64;
+    for (at, &(scalar, op)) in tried.iter().enumerate() {
+        passed |= u64::from(computes(group, scalar, op)?) << at;
     }
-    if let Some((scalar, op)) = NEEDED.iter().find(|needed| !arithmetic.contains(needed)) {
+    let listed =
+        |mask: u64| (0..).zip(&tried).filter(move |(at, _)| mask >> at & 1 == 1).map(|(_, &pair)| pair);
+    if let Some((scalar, op)) = NEEDED.into_iter().find(|&needed| listed(passed).all(|pair| pair != needed)) {
         let cause = format_args!("its {op} of {scalar} is missing or wrong; have the fabric checked");
         return Err(Error::system("use SHARP", cause));
     }
+    let arithmetic = listed(allgather(group, &[passed])?.into_iter().fold(passed, BitAnd::bitand)).collect();
     let limited = all.iter().filter(|abilities| abilities.is_streaming == 0 && abilities.window_bytes > 0);
     Ok(Findings { arithmetic, window_bytes: limited.map(|abilities| abilities.window_bytes).min() })
+}
+
+fn allgather<T: Pod>(group: &Group, mine: &[T]) -> Result<Vec<T>> {
+    Ok(pod_collect_to_vec(&group.job().line.ask(Favour::Allgather(cast_slice(mine).to_vec()))?))
 }
 
 fn computes(group: &mut Group, scalar: Scalar, op: Op) -> Result<bool> {

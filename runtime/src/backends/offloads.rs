@@ -5,6 +5,7 @@ use std::rc::Rc;
 use unisono_core::{Bootstrap, Link, Offload, Offloader, Result, Settings, Tender, Transport};
 use unisono_net::Network;
 use unisono_offload::multicast::{self, Multicast};
+use unisono_offload::sharp::{self, Sharp};
 use unisono_offload::station::Station;
 
 use super::Transports;
@@ -38,7 +39,8 @@ pub fn modelled(settings: &Settings, link: Link, is_rdma: bool) -> Tenders {
 
             Offload::Atomics => Err("it has no provider".to_owned()),
 
-            Offload::Sharp => Err("it has no provider".to_owned()),
+            Offload::Sharp if !is_rdma => Err("it needs InfiniBand".to_owned()),
+            Offload::Sharp => sharp::availability().map(|()| sharp::tender(link)),
         }
     })
 }
@@ -95,7 +97,14 @@ impl Means<'_> {
 
             Offload::Atomics => Err("it has no provider".to_owned()),
 
-            Offload::Sharp => Err("it has no provider".to_owned()),
+            Offload::Sharp => Ok(Rc::new(self.sharp()?)),
         }
+    }
+
+    fn sharp(&self) -> Result<Sharp, String> {
+        sharp::availability()?;
+        let shm = &self.transports.shm;
+        let ports = unisono_verbs::ports(self.settings, shm.machine_rank()).unwrap_or_default();
+        Ok(Sharp::new(self.link, ports.first().map(|port| &*port.name), shm.cache().clone()))
     }
 }
