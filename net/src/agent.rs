@@ -94,7 +94,7 @@ impl Post {
             || self.visit(|hub| {
                 hub.inquire(peer);
                 hub.poll_all();
-                hub.require(peer).is_err()
+                hub.is_gone(peer)
             })
     }
 

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::ptr::slice_from_raw_parts;
 
-use unisono_core::{Action, Atomic, ContextRank, Error, Purpose, Result, Ticket};
+use unisono_core::{Action, Atomic, ContextRank, Error, Keys, Purpose, Result, Ticket};
 
 use crate::bounce::Site;
 use crate::frame::{self, Frame, Place, Request};
@@ -58,7 +58,7 @@ enum Wait {
     Reply(u64),
 }
 
-/// A put that has ended for its caller, and that the device is still writing.
+/// A put or an addition that has ended for its caller, and that the device is still writing.
 struct Write {
     peer: ContextRank,
     ticket: Ticket,
@@ -81,6 +81,17 @@ impl Errands {
         if let Some(reply) = self.replies.get_mut(&(from, number)) {
             *reply = Some(result.map(<[u8]>::to_vec));
         }
+    }
+
+    /// Whether a write to the peer, of that number or an earlier one, has yet to land.
+    pub fn is_writing(&self, peer: ContextRank, latest: u64) -> bool {
+        self.writes.iter().any(|write| write.peer == peer && write.number <= latest)
+    }
+
+    fn note_write(&mut self, peer: ContextRank, ticket: Ticket, site: Site) -> u64 {
+        let number = self.next_number();
+        self.writes.push(Write { peer, ticket, site, number });
+        number
     }
 
     fn next_number(&mut self) -> u64 {
@@ -135,8 +146,7 @@ impl Hub {
                 }
             }
         }
-        let is_writing =
-            self.errands.writes.iter().any(|write| write.peer == peer && write.number <= errand.horizon[1]);
+        let is_writing = self.errands.is_writing(peer, errand.horizon[1]);
         if errand.started != Some(len) || !errand.parts.is_empty() || is_writing {
             return self.require(peer).map(|()| false);
         }
@@ -156,6 +166,25 @@ impl Hub {
             }
             self.free_wait(errand.peer, wait);
         }
+    }
+
+    /// Has the peer's device add to a word, on a circuit that is up. Returns the number of that write, or
+    /// `None` if there is no room now.
+    pub fn start_addition(
+        &mut self,
+        peer: ContextRank,
+        word: (u64, Keys),
+        addend: u64,
+    ) -> Result<Option<u64>> {
+        let Some(site) = self.borrow_site(size_of::<u64>())? else { return Ok(None) };
+        let circuit = &mut self.peer(peer).circuit;
+        circuit.users += 1;
+        circuit.warm(cost(size_of::<u64>()));
+        // SAFETY: the site has room for the old value, and is kept with the ticket.
+        let ticket = unsafe {
+            self.transfer(peer, Action::Atomic(Atomic::Add(addend)), &site, word, size_of::<u64>())
+        };
+        Ok(Some(self.errands.note_write(peer, ticket, site)))
     }
 
     /// Frees the memory of the puts that have arrived.
@@ -265,8 +294,7 @@ impl Hub {
         if !is_copied {
             return Ok((len, Some(Wait::Device(ticket, site))));
         }
-        let number = self.errands.next_number();
-        self.errands.writes.push(Write { peer, ticket, site, number });
+        self.errands.note_write(peer, ticket, site);
         Ok((len, None))
     }
 

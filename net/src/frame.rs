@@ -1,6 +1,6 @@
 //! What the head of a frame says.
 
-use unisono_core::{Atomic, Envelope, Form, Head};
+use unisono_core::{Atomic, Channel, Envelope, Form, Head};
 
 /// Frames to one peer are numbered modulo this.
 pub const SEQUENCES: u32 = 1 << 24;
@@ -35,6 +35,8 @@ pub enum Frame {
     Request(u64, Request),
     /// The payload is the result, if the request was served.
     Reply { number: u64, is_served: bool },
+    /// The sender's last addition to the tallies of that name has landed.
+    Retire(Channel),
 }
 
 /// A byte of a window.
@@ -91,6 +93,7 @@ impl Header {
             Frame::Request(number, Request::Get(at, len)) => (16, [number, at.window, at.offset, len.into()]),
             Frame::Request(number, Request::Atomic(at)) => (17, [number, at.window, at.offset, 0]),
             Frame::Reply { number, is_served } => (18, [number, is_served.into(), 0, 0]),
+            Frame::Retire(name) => (19, one(name.0)),
         };
         [kind | u64::from(self.sequence << 8) | u64::from(self.credit) << 32, a, b, c, d]
     }
@@ -119,6 +122,7 @@ impl Header {
             16 => Frame::Request(a, Request::Get(place, d.try_into().ok()?)),
             17 => Frame::Request(a, Request::Atomic(place)),
             18 => Frame::Reply { number: a, is_served: b != 0 },
+            19 => Frame::Retire(Channel(a)),
             _ => return None,
         };
         Some(Self { frame, sequence: first as u32 >> 8, credit: (first >> 32) as u32 })

@@ -14,6 +14,7 @@ use crate::peer::{Peer, Piece, cost};
 use crate::pool::Payload;
 use crate::sorter::{Chore, Sorter};
 use crate::switchboard::Switchboard;
+use crate::tallies::Retired;
 use crate::windows::Windows;
 
 /// What all peers together may have in flight to one rank, unless that leaves each less than a few frames.
@@ -75,6 +76,7 @@ pub struct Hub {
     pub lent: Lent,
     pub windows: Windows,
     pub errands: Errands,
+    pub retired: Retired,
     pub departed: Departed,
 }
 
@@ -88,7 +90,7 @@ impl Hub {
         let base = wires.base.capabilities();
         let frame_bytes = base.fragment_bytes.min(wires.fastest().capabilities().fragment_bytes);
         let share = (CREDIT_IN_ALL / options.ranks as usize).min(base.buffered_bytes);
-        let (backlogged, switchboard, bounce, lent, windows, errands, departed) = Default::default();
+        let (backlogged, switchboard, bounce, lent, windows, errands, retired, departed) = Default::default();
         Self {
             window: (share as u32).max(2 * cost(frame_bytes)),
             sorter: Sorter::new(options.ranks),
@@ -101,6 +103,7 @@ impl Hub {
             lent,
             windows,
             errands,
+            retired,
             departed,
         }
     }
@@ -315,6 +318,7 @@ impl Hub {
             lifeline.poll(&mut self.sorter);
         }
         self.poll_wires();
+        self.announce_retirements();
         self.cool_down();
         self.forget_departed();
     }
@@ -376,6 +380,7 @@ impl Hub {
             Frame::Query => self.post(from, Frame::Answer((self.options.last_call)()), &[]),
             Frame::Answer(call) => self.peer(from).vigil.hear(call),
             Frame::Farewell => self.see_off(from),
+            Frame::Retire(name) => self.retired.hear(from, name),
             Frame::Put(place) => self.windows.store(from, place, payload),
             Frame::Request(number, request) => self.serve(from, number, request, payload),
             Frame::Reply { number, is_served } => {

@@ -17,6 +17,7 @@ mod peer;
 mod pool;
 mod sorter;
 mod switchboard;
+mod tallies;
 mod transport;
 mod windows;
 

@@ -67,6 +67,10 @@ impl Hub {
         }
     }
 
+    pub fn is_gone(&self, rank: ContextRank) -> bool {
+        self.inspect(rank).is_gone()
+    }
+
     /// An error if the peer is gone.
     pub fn require(&mut self, rank: ContextRank) -> Result<(), Error> {
         match &self.peer(rank).fate {

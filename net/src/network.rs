@@ -4,11 +4,14 @@ use std::sync::{Arc, Mutex, Once, PoisonError, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use unisono_core::{Capabilities, ContextRank, Error, ErrorKind, PeerState, Purpose, Result};
+use unisono_core::{
+    Capabilities, Channel, ContextRank, Error, ErrorKind, PeerState, Purpose, Result, Tallies,
+};
 
 use crate::agent::Post;
 use crate::errand::Errand;
 use crate::hub::{Hub, Options, Wires};
+use crate::tallies::DeviceTallies;
 use crate::windows::RemoteWindow;
 
 /// The networks that have yet to say farewell, and the process that made each.
@@ -85,15 +88,29 @@ impl Network {
         })
     }
 
+    /// How many peers may have a circuit. It is the same on all ranks.
+    pub fn most_circuits(&self) -> u32 {
+        let hub = &self.post.lock().hub;
+        hub.wires.circuits.as_ref().map_or(0, |_| hub.options.most_circuits.unwrap_or(u32::MAX))
+    }
+
     /// Whether each of so many peers may have a circuit.
     pub fn has_circuits_for(&self, peers: u32) -> bool {
-        let hub = &self.post.lock().hub;
-        hub.wires.circuits.is_some() && hub.options.most_circuits.is_none_or(|most| peers <= most)
+        peers.max(1) <= self.most_circuits()
     }
 
     /// Whether this rank's device applies atomics, for peers and for itself.
     pub fn has_atomics(&self) -> bool {
         self.post.lock().hub.wires.circuits.as_ref().is_some_and(|circuits| circuits.has_atomics())
+    }
+
+    /// Makes tallies from a name, a number of words, and the neighbours: the only peers that add to them and
+    /// are added to. Those make theirs under the same name, which serves nothing else.
+    pub fn tally_maker(&self) -> impl Fn(Channel, usize, &[ContextRank]) -> Result<Box<dyn Tallies>> + use<> {
+        let post = Arc::clone(&self.post);
+        move |name, words, neighbours| {
+            Ok(Box::new(DeviceTallies::new(Arc::clone(&post), name, words, neighbours)?))
+        }
     }
 
     /// Tells any thread whether a peer has died or left. A peer that it is asked about is watched from then

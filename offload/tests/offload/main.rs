@@ -1,5 +1,6 @@
 //! The offloads, without a real network.
 
+mod atomics;
 mod multicast;
 mod network;
 mod stream;

@@ -1,0 +1,160 @@
+//! Words that peers' devices add to, and this rank's additions to theirs.
+//!
+//! An addition to memory that is no longer registered would break the circuit, and with it other teams' calls.
+//! So the words outlive their owner until each neighbour has said that its last addition has landed.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytemuck::{Pod, Zeroable};
+use unisono_core::{Channel, ContextRank, Error, Keys, Purpose, Region, Result, Tallies, TallyHandle};
+
+use crate::agent::Post;
+use crate::frame::Frame;
+use crate::hub::Hub;
+
+/// A word in a peer's registered memory.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Target {
+    address: u64,
+    keys: Keys,
+}
+
+pub struct DeviceTallies {
+    post: Arc<Post>,
+    name: Channel,
+    /// Absent only while this is dropped.
+    region: Option<Region>,
+    words: usize,
+    /// Each with the number of the latest write that added to its words.
+    neighbours: Vec<(ContextRank, u64)>,
+    /// Additions that wait for a circuit, or for room.
+    queued: VecDeque<(ContextRank, Target, u64)>,
+}
+
+/// Tallies that their owner, or one of its neighbours, has done with.
+#[derive(Default)]
+pub struct Retired {
+    sets: HashMap<Channel, Remains>,
+    /// Neighbours that are to be told so, once the write of that number has landed.
+    untold: Vec<(ContextRank, u64, Channel)>,
+}
+
+#[derive(Default)]
+struct Remains {
+    /// The memory and the number of its neighbours, once its owner has done.
+    memory: Option<(Region, usize)>,
+    have_done: HashSet<ContextRank>,
+}
+
+impl Retired {
+    pub fn hear(&mut self, from: ContextRank, name: Channel) {
+        self.update(name, |remains| _ = remains.have_done.insert(from));
+    }
+
+    fn update(&mut self, name: Channel, change: impl FnOnce(&mut Remains)) {
+        let remains = self.sets.entry(name).or_default();
+        change(remains);
+        if remains.memory.as_ref().is_some_and(|(_, neighbours)| remains.have_done.len() >= *neighbours) {
+            self.sets.remove(&name);
+        }
+    }
+}
+
+impl DeviceTallies {
+    pub fn new(post: Arc<Post>, name: Channel, words: usize, neighbours: &[ContextRank]) -> Result<Self> {
+        let region = post.visit(|hub| match &mut hub.wires.circuits {
+            Some(circuits) if circuits.has_atomics() => {
+                circuits.allocate(words * size_of::<u64>(), Purpose::Window)
+            }
+            Some(_) => Err(Error::unsupported("the NIC has no atomics; name another in UNISONO_DEVICES")),
+            None => Err(Error::unsupported("atomics need RC; see `unisono probe`")),
+        })?;
+        let neighbours = neighbours.iter().map(|&peer| (peer, 0)).collect();
+        Ok(Self { post, name, region: Some(region), words, neighbours, queued: VecDeque::new() })
+    }
+
+    fn region(&self) -> &Region {
+        self.region.as_ref().expect("this has not been dropped")
+    }
+}
+
+impl Tallies for DeviceTallies {
+    fn handle(&self) -> TallyHandle {
+        let Region { base, remote, .. } = *self.region();
+        let (mut handle, first) =
+            (TallyHandle::default(), Target { address: base.expose_provenance() as u64, keys: remote });
+        bytemuck::bytes_of_mut(&mut handle)[..size_of::<Target>()]
+            .copy_from_slice(bytemuck::bytes_of(&first));
+        handle
+    }
+
+    fn read(&self, word: usize) -> u64 {
+        assert!(word < self.words);
+        // SAFETY: the word lies in the region, which is aligned, and which only the device writes.
+        unsafe { AtomicU64::from_ptr(self.region().base.cast::<u64>().add(word)) }.load(Ordering::Acquire)
+    }
+
+    fn add(&mut self, peer: ContextRank, theirs: &TallyHandle, word: usize, addend: u64) {
+        let first: Target = *bytemuck::from_bytes(&bytemuck::bytes_of(theirs)[..size_of::<Target>()]);
+        let address = first.address.wrapping_add((word * size_of::<u64>()) as u64);
+        self.queued.push_back((peer, Target { address, ..first }, addend));
+    }
+
+    /// What is owed to a peer that is gone counts as landed. Whoever waits for that peer finds it out.
+    fn poll(&mut self) -> Result<bool> {
+        let Self { post, neighbours, queued, .. } = self;
+        post.visit(|hub| {
+            let is_landing = |hub: &Hub, &(peer, latest): &(_, _)| {
+                !hub.is_gone(peer) && hub.errands.is_writing(peer, latest)
+            };
+            if !queued.is_empty() || neighbours.iter().any(|neighbour| is_landing(hub, neighbour)) {
+                hub.poll_wires();
+            }
+            for _ in 0..queued.len() {
+                let (peer, Target { address, keys }, addend) = queued[0];
+                let started =
+                    if hub.insist(peer) { hub.start_addition(peer, (address, keys), addend)? } else { None };
+                let addition = queued.pop_front();
+                match started {
+                    Some(number) => {
+                        neighbours.iter_mut().filter(|its| its.0 == peer).for_each(|its| its.1 = number)
+                    }
+                    None if hub.is_gone(peer) => {}
+                    None => {
+                        hub.inquire(peer);
+                        queued.extend(addition);
+                    }
+                }
+            }
+            Ok(queued.is_empty() && !neighbours.iter().any(|neighbour| is_landing(hub, neighbour)))
+        })
+    }
+}
+
+impl Drop for DeviceTallies {
+    fn drop(&mut self) {
+        let memory = self.region.take().map(|region| (region, self.neighbours.len()));
+        self.post.visit(|hub| {
+            hub.retired.update(self.name, |remains| remains.memory = memory);
+            hub.retired
+                .untold
+                .extend(self.neighbours.iter().map(|&(peer, latest)| (peer, latest, self.name)));
+            hub.announce_retirements();
+        });
+    }
+}
+
+impl Hub {
+    pub fn announce_retirements(&mut self) {
+        for index in (0..self.retired.untold.len()).rev() {
+            let (peer, latest, name) = self.retired.untold[index];
+            if !self.errands.is_writing(peer, latest) {
+                self.retired.untold.swap_remove(index);
+                self.post(peer, Frame::Retire(name), &[]);
+            }
+        }
+    }
+}
