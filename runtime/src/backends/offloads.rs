@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use unisono_core::{Bootstrap, Link, Offload, Offloader, Result, Settings, Tender, Transport};
 use unisono_net::Network;
+use unisono_offload::atomics::{self, Atomics};
 use unisono_offload::multicast::{self, Multicast};
 use unisono_offload::sharp::{self, Sharp};
 use unisono_offload::station::Station;
@@ -37,7 +38,7 @@ pub fn modelled(settings: &Settings, link: Link, is_rdma: bool) -> Tenders {
 
             Offload::Aggregate => Err("it has no provider".to_owned()),
 
-            Offload::Atomics => Err("it has no provider".to_owned()),
+            Offload::Atomics => Ok(atomics::tender(link)),
 
             Offload::Sharp if !is_rdma => Err("it needs InfiniBand".to_owned()),
             Offload::Sharp => sharp::availability().map(|()| sharp::tender(link)),
@@ -95,7 +96,9 @@ impl Means<'_> {
 
             Offload::Aggregate => Err("it has no provider".to_owned()),
 
-            Offload::Atomics => Err("it has no provider".to_owned()),
+            Offload::Atomics => {
+                Ok(Rc::new(Atomics::new(self.link, self.network.most_circuits(), self.network.tally_maker())))
+            }
 
             Offload::Sharp => Ok(Rc::new(self.sharp()?)),
         }
