@@ -3,4 +3,5 @@
 mod atomics;
 mod multicast;
 mod network;
+mod station;
 mod stream;

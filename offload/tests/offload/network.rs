@@ -81,6 +81,7 @@ struct State {
     /// By time of arrival and order of sending: the sender, the receiver and the packet.
     flying: BTreeMap<(Instant, u64), (usize, usize, Vec<u8>)>,
     launched: u64,
+    is_in_real_time: bool,
 }
 
 /// Packets arrive only when the test moves the clock.
@@ -89,10 +90,24 @@ pub struct Network(Arc<Mutex<State>>);
 
 impl Network {
     pub fn new(weather: Weather, seed: u64) -> Self {
-        let (ports, flying, launched) = Default::default();
-        let state =
-            State { weather, rng: Rng::with_seed(seed), now: Instant::now(), ports, flying, launched };
+        let (ports, flying, launched, is_in_real_time) = Default::default();
+        let state = State {
+            weather,
+            rng: Rng::with_seed(seed),
+            now: Instant::now(),
+            ports,
+            flying,
+            launched,
+            is_in_real_time,
+        };
         Self(Arc::new(Mutex::new(state)))
+    }
+
+    /// One whose clock moves by itself, for stations.
+    pub fn in_real_time(weather: Weather) -> Self {
+        let network = Self::new(weather, 0);
+        network.state().is_in_real_time = true;
+        network
     }
 
     /// A new endpoint. They are numbered from 0.
@@ -233,6 +248,9 @@ impl Datagrams for Endpoint {
     }
 
     fn receive(&mut self, each: &mut dyn FnMut(Option<Address>, &mut [u8])) -> usize {
+        if self.network.state().is_in_real_time {
+            self.network.advance_to(Instant::now());
+        }
         let arrived = std::mem::take(&mut self.network.state().ports[self.number].arrived);
         arrived.into_iter().map(|(from, mut packet)| each(Some(address(0, from as u32)), &mut packet)).count()
     }

@@ -14,6 +14,7 @@ mod isolation;
 mod loopback;
 mod lost_ranks;
 mod mismatches;
+mod multicast;
 mod providers;
 mod strangers;
 mod teams;
