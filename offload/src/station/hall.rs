@@ -13,14 +13,24 @@ use crate::stream::{Count, Counts, sooner};
 
 /// How often a closed tenant that has not settled looks for ranks that have gone.
 const ROLL_CALL: Duration = Duration::from_millis(20);
+/// How long it tries at most. A rank that has been stopped may take far longer than the linger time.
+const LAST_HOPE: Duration = Duration::from_secs(3600);
 
 struct Room {
     tenant: Box<dyn Tenant>,
     offload: Offload,
     due: Option<Instant>,
     has_news: bool,
-    /// Once it has closed: when it is forgotten, and when it next looks for ranks that have gone.
+    /// Once it has closed: when that was, and when it next looks for ranks that have gone.
     closing: Option<(Instant, Instant)>,
+}
+
+impl Room {
+    /// When it is forgotten, if it has closed. Once it has settled, it stays only to answer late probes.
+    fn end(&self, linger: Duration) -> Option<Instant> {
+        let (closed, _) = self.closing?;
+        Some(closed + if self.tenant.is_settled() { linger } else { linger.max(LAST_HOPE) })
+    }
 }
 
 pub struct Hall {
@@ -97,7 +107,7 @@ impl Hall {
             }
         }
         if self.due.is_some_and(|due| due <= now) {
-            self.rooms.retain(|_, room| room.closing.is_none_or(|(end, _)| now < end));
+            self.rooms.retain(|_, room| room.end(self.linger).is_none_or(|end| now < end));
             self.leave_unused_groups();
             let is_due = |room: &Room| room.due.is_some_and(|due| due <= now);
             self.stirred
@@ -133,9 +143,8 @@ impl Hall {
             *roll_call = now + ROLL_CALL;
         }
         let due = room.tenant.flush(&mut *self.wire, now, &mut self.counts[room.offload as usize]);
-        let chore =
-            room.closing.map(|(end, roll_call)| if room.tenant.is_settled() { end } else { roll_call });
-        room.due = sooner(due, chore);
+        let chore = room.closing.filter(|_| !room.tenant.is_settled()).map(|(_, roll_call)| roll_call);
+        room.due = sooner(due, chore.or(room.end(self.linger)));
         self.due = sooner(self.due, room.due);
         if room.closing.is_some() {
             self.leave_unused_groups();
@@ -144,17 +153,17 @@ impl Hall {
 
     pub fn close(&mut self, conduit: u64, now: Instant) {
         if let Some(room) = self.rooms.get_mut(&conduit).filter(|room| room.closing.is_none()) {
-            room.closing = Some((now + self.linger, now + ROLL_CALL));
+            room.closing = Some((now, now + ROLL_CALL));
             room.tenant.close(now);
             self.flush(conduit, now);
         }
     }
 
-    /// Closes every tenant, and waits until each has settled or had its time.
+    /// Closes every tenant, and waits until all have settled, or for the linger time.
     pub fn leave(&mut self) {
         let (start, conduits) = (Instant::now(), self.rooms.keys().copied().collect::<Vec<_>>());
         conduits.into_iter().for_each(|conduit| self.close(conduit, start));
-        while self.rooms.values().any(|room| !room.tenant.is_settled()) {
+        while start.elapsed() < self.linger && self.rooms.values().any(|room| !room.tenant.is_settled()) {
             std::thread::sleep((start.elapsed() / 8).min(Duration::from_millis(1)));
             self.poll(Instant::now());
         }

@@ -68,7 +68,7 @@ struct Stage {
 }
 
 impl Station {
-    /// It opens nothing yet. A tenant that has closed gets `linger` to settle.
+    /// It opens nothing yet. At its end, its tenants get `linger` to settle.
     pub fn new(open: Opener, is_gone: IsGone, linger: Duration) -> Self {
         Self(Rc::new(RefCell::new(Stage { open, is_gone: Some(is_gone), linger, life: None })))
     }

@@ -14,6 +14,8 @@ use crate::seal::{Header, Lane, Seal};
 const REORDERING: Duration = Duration::from_micros(150);
 /// How often it says that it has closed, since nothing answers that.
 const FAREWELLS: usize = 3;
+/// The buffers that it keeps for the next packets that come early.
+const MOST_SPARES: usize = 64;
 
 /// One receiver of a stream.
 pub struct Receiver {
@@ -89,7 +91,7 @@ impl Receiver {
             self.state.next += 1;
             while let Some(body) = self.early.front_mut().and_then(Option::take) {
                 deliver(&body);
-                self.spare.push(body);
+                self.spare.extend((self.spare.len() < MOST_SPARES).then_some(body));
                 self.early.pop_front();
                 self.state.next += 1;
             }

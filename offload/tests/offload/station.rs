@@ -116,18 +116,21 @@ impl Rank {
         let signature = Signature::new(Kind::Broadcast, 0, None);
         let (envelope, root) = (Envelope { signature, ..Envelope::default() }, ContextRank(0));
         let piece = Piece { envelope, root, fragment: 0, len: MESSAGE.len(), is_last: true };
-        let mut taken = Vec::new();
+        let mut fill = |bytes: &mut [u8]| {
+            bytes.copy_from_slice(&MESSAGE);
+            Ok(())
+        };
+        let mut drain = |bytes: &[u8]| {
+            assert_eq!(bytes, MESSAGE);
+            Ok(())
+        };
         if self.me == 0 {
-            return assert_eq!(
-                conduit.give(&piece, &mut |bytes| Ok(bytes.copy_from_slice(&MESSAGE))),
-                Ok(true)
-            );
+            return assert_eq!(conduit.give(&piece, &mut fill), Ok(true));
         }
-        while !conduit.take(Some(root), &piece, &mut |bytes| Ok(bytes.clone_into(&mut taken))).unwrap() {
+        while !conduit.take(Some(root), &piece, &mut drain).unwrap() {
             conduit.poll().unwrap();
             thread::sleep(Duration::from_micros(100));
         }
-        assert_eq!(taken, MESSAGE);
     }
 }
 
@@ -189,17 +192,26 @@ fn what_a_giver_gave_arrives_while_it_computes_or_leaves() {
 }
 
 #[test]
-fn a_station_waits_neither_for_ranks_that_have_gone_nor_beyond_its_time() {
-    for (are_gone, linger) in [(true, FOREVER), (false, Duration::from_millis(50))] {
-        run(Weather::FAIR, linger, |rank| {
-            let mut conduit = rank.open(0).unwrap();
-            rank.give_in_vain(&mut *conduit);
-            rank.table.all_are_gone.store(are_gone, Relaxed);
-            assert_eq!(rank.station.groups().len(), 1);
-            drop(conduit);
-            while !rank.station.groups().is_empty() {
-                thread::sleep(Duration::from_millis(1));
-            }
-        });
-    }
+fn a_dropped_conduit_stops_waiting_for_ranks_that_have_gone() {
+    run(Weather::FAIR, FOREVER, |rank| {
+        let mut conduit = rank.open(0).unwrap();
+        rank.give_in_vain(&mut *conduit);
+        drop(conduit);
+        assert_eq!(rank.station.groups().len(), usize::from(rank.me == 0));
+        rank.meet();
+        rank.table.all_are_gone.store(true, Relaxed);
+        while !rank.station.groups().is_empty() {
+            thread::sleep(Duration::from_millis(1));
+        }
+    });
+}
+
+#[test]
+fn only_a_station_that_ends_gives_up_on_ranks_that_are_silent() {
+    const LINGER: Duration = Duration::from_millis(20);
+    run(Weather::FAIR, LINGER, |rank| {
+        rank.give_in_vain(&mut *rank.open(0).unwrap());
+        thread::sleep(5 * LINGER);
+        assert_eq!(rank.station.groups().len(), usize::from(rank.me == 0));
+    });
 }

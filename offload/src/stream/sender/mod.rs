@@ -18,6 +18,8 @@ use crate::seal::{self, Header, Lane, Seal};
 const BATCH: usize = 64;
 /// The packets between reports, if the window allows and the receivers are few.
 const STRIDE: u64 = 24;
+/// The buffers that a settled stream keeps for its next packets.
+const IDLE_SPARES: usize = 256;
 
 struct Kept {
     packet: Vec<u8>,
@@ -217,6 +219,9 @@ impl Sender {
         }
         self.spare.extend(self.kept.drain(..(base - self.base) as usize).map(|kept| kept.packet));
         (self.base, self.arrived) = (base, arrived);
+        if self.kept.is_empty() {
+            self.spare.truncate(IDLE_SPARES);
+        }
     }
 
     /// The most packets that may be on their way.
