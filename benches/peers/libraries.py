@@ -23,8 +23,15 @@ class Library(NamedTuple):
 OB1 = ["--mca", "pml", "ob1"]
 UCX = ["--mca", "pml", "ucx", "--mca", "pml_ucx_tls", "any", "--mca", "pml_ucx_devices", "any"]
 UCC = ["--mca", "coll_ucc_enable", "1", "--mca", "coll_ucc_priority", "100"]
+# The fastest that was found on 8 shaped links.
+TUNED = [
+    *("-x", "UCC_TL_UCP_TUNE=allreduce:@sra_knomial#bcast:@sag_knomial#allgather:@linear"),
+    *("-x", "UCC_TL_UCP_ALLREDUCE_SRA_KN_RADIX=8"),
+    *("-x", "UCC_TL_UCP_BCAST_SAG_KN_RADIX=8"),
+]
 PEERS = {
     "ucc": Library("ompi", OB1 + UCC),
+    "ucc-tuned": Library("ompi", OB1 + UCC + TUNED),
     "openmpi": Library("ompi", OB1),
     "openmpi-ucx": Library("ompi", UCX),
     "mpich": Library("mpich", []),

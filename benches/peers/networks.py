@@ -4,8 +4,10 @@ import csv
 import os
 import subprocess
 import sys
+from argparse import Namespace
 
 from libraries import CACHE, HERE, PEERS, Library
+from report import Times
 
 Rows = list[list[str]]
 
@@ -20,12 +22,19 @@ ENV = os.environ | {
 CORES = sorted(os.sched_getaffinity(0))
 
 
-def output(library: Library, command: list[str]) -> Rows:
-    env = ENV | {"PATH": f"{library.home / 'bin'}:{ENV['PATH']}"}
+def environment(library: Library) -> dict[str, str]:
+    return ENV | {"PATH": f"{library.home / 'bin'}:{ENV['PATH']}"}
+
+
+def lines(library: Library, command: list[str]) -> list[str]:
     done = subprocess.run(
-        ["timeout", "600", *command], check=True, env=env, stdout=subprocess.PIPE, text=True
+        ["timeout", "600", *command], check=True, env=environment(library), stdout=subprocess.PIPE, text=True
     )
-    return list(csv.reader(done.stdout.splitlines()))
+    return done.stdout.splitlines()
+
+
+def output(library: Library, command: list[str]) -> Rows:
+    return list(csv.reader(lines(library, command)))
 
 
 def exported(*variables: str) -> list[str]:
@@ -35,10 +44,14 @@ def exported(*variables: str) -> list[str]:
 class Node:
     """All ranks on this machine. The other networks differ from it."""
 
-    peers = ",".join(PEERS)
+    peers = "ucc,openmpi,openmpi-ucx,mpich,intel-mpi"
+    ranks = 2
     collectives = "all"
     sizes = "8,64,512,4096,32768,262144,2097152,16777216"
     programs: tuple[str, ...] = ("collbench",)
+
+    def __init__(self, args: Namespace) -> None:
+        self.args = args
 
     def enter(self) -> None:
         """Starts this script again where the network is."""
@@ -54,7 +67,14 @@ class Node:
 
     def command(self, library: Library, ranks: int, program: str, *arguments: str) -> list[str]:
         launcher = [f"{library.home}/bin/mpiexec", "-n", str(ranks), *library.flags]
-        return [*launcher, *self.placement(library, ranks), f"{library.home}/{program}", *arguments]
+        return [*launcher, *self.placement(library, ranks), str(library.home / program), *arguments]
+
+    def measure(self, name: str, library: Library, *arguments: str) -> Rows:
+        """The output of collbench."""
+        return output(library, self.command(library, self.args.ranks, "collbench", *arguments))
+
+    def conclude(self, times: dict[str, Times], best: Times) -> None:
+        """Prints what is to be said beside the ratios."""
 
     def prove(self, name: str, library: Library) -> None:
         """Prints counters of the library's traffic, and exits unless it took this network."""
@@ -68,20 +88,24 @@ class Tcp(Node):
     # Below those that the kernel hands out, so that Open MPI's own connections never use them.
     UCX_PORTS, OWN_PORTS = "20000-20099", "20100-20199"
 
-    def placement(self, library: Library, ranks: int) -> list[str]:
+    def nodes(self, ranks: int) -> list[str]:
+        """Options for one rank on each node, and nothing but eth0 between them."""
         ucx = exported("UCX_TLS=tcp,self", "UCX_NET_DEVICES=eth0", f"UCX_TCP_PORT_RANGE={self.UCX_PORTS}")
         unisono = exported("UNISONO_TRANSPORTS=tcp", f"UNISONO_TCP_PORTS={self.OWN_PORTS}")
+        hosts = ",".join(f"node{number}" for number in range(ranks))
+        return ["--host", hosts, "--bind-to", "none", "--mca", "btl", "self,tcp", *ucx, *unisono]
+
+    def placement(self, library: Library, ranks: int) -> list[str]:
         # Open MPI would bind both to the first core of their nodes.
         pin = f'exec taskset -c $((OMPI_COMM_WORLD_RANK ? {CORES[-1]} : {CORES[0]})) "$@"'
-        nodes = ["--host", "node0,node1", "--bind-to", "none", "--mca", "btl", "self,tcp"]
-        return [*nodes, *ucx, *unisono, "sh", "-c", pin, "sh"]
+        return [*self.nodes(ranks), "sh", "-c", pin, "sh"]
 
     def command(self, library: Library, ranks: int, program: str, *arguments: str) -> list[str]:
-        return [f"{HERE}/two-nodes", *super().command(library, ranks, program, *arguments)]
+        return [f"{HERE}/cluster", *super().command(library, ranks, program, *arguments)]
 
     def prove(self, name: str, library: Library) -> None:
         block = 1 << 20
-        script, *job = self.command(library, 2, "collbench", "allreduce", str(block))
+        script, *job = self.command(library, self.args.ranks, "collbench", "allreduce", str(block))
         ports = self.UCX_PORTS if name in PEERS else self.OWN_PORTS
         sent, own = map(int, output(library, [script, "--count", ports, *job])[-1][1:])
         print(f"{name}: {sent} bytes crossed the veth in a trial, {own} of them on its ports {ports}")
@@ -116,6 +140,3 @@ class SoftRoce(Node):
             print(f"{name}: {packets:.2f} packets a rank for an 8-byte allreduce of {ranks} ranks")
             if packets < 0.5:
                 sys.exit(f"{name} did not carry its collectives over Soft-RoCE")
-
-
-NETWORKS = {"node": Node(), "tcp": Tcp(), "softroce": SoftRoce()}

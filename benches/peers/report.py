@@ -33,6 +33,15 @@ def print_ratios(name: str, apart: str, times: dict[str, Times], best: Times) ->
         print(f"  weak: {best[cell] / mine[cell]:.2f} of best on {where} ({mine[cell]:.2f} us)")
 
 
+def print_cells(times: dict[str, Times], best: Times) -> None:
+    own = [name for name in times if name not in PEERS]
+    print(f"\n{'milliseconds':22}" + "".join(f"{name:>13}" for name in [*times, *("ratio" for _ in own)]))
+    for cell in sorted(best):
+        figures = [cells[cell] / 1000 for cells in times.values()]
+        figures += [best[cell] / times[name][cell] for name in own]
+        print(f"{cell[0]:10}{cell[1]:>10} B" + "".join(f"{figure:13.2f}" for figure in figures))
+
+
 def write_cells(path: Path, times: dict[str, Times], best: Times) -> None:
     with path.open("w", newline="") as file:
         table = csv.writer(file)
