@@ -1,7 +1,9 @@
 //! What the members find, and agree on, as they set SHARP up.
 
+use std::time::Duration;
+
 use testkit::{Job, Traffic, assert_fails, assert_works};
-use unisono::{ErrorKind, Op};
+use unisono::{Collective, ErrorKind, Op};
 
 use crate::forced;
 use crate::standin::{self, await_jobs, search_path};
@@ -64,5 +66,15 @@ fn a_team_does_without_until_a_group_is_given_back() {
         drop(first);
         await_jobs(0);
         assert_works(&forced(context));
+    });
+}
+
+#[test]
+fn a_set_up_that_is_given_up_holds_nobody() {
+    standin::job(&[0, 1]).env_of(1, FAULT, "hang").run(|context| {
+        let outcome = forced(context).run(Collective::barrier().timeout(Duration::from_millis(100)));
+        assert!(matches!(outcome.unwrap_err().kind(), ErrorKind::TimedOut | ErrorKind::Aborted));
+        context.world().force_route(Some("direct")).unwrap();
+        assert_works(&context.world());
     });
 }
