@@ -4,14 +4,13 @@
 //! While the program polls, the agent only looks in once a tick and takes no lock. Otherwise it sleeps on
 //! the wires, so an idle network costs nothing.
 
-use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 use unisono_core::{Alarm, ContextRank, Error, Result};
+use unisono_memory::Bell;
 
 use crate::hub::Hub;
 
@@ -29,7 +28,7 @@ pub struct Post {
     /// The program has polled everything since the agent last looked.
     is_attended: AtomicBool,
     must_stop: AtomicBool,
-    bell: OwnedFd,
+    bell: Bell,
 }
 
 pub struct State {
@@ -42,7 +41,7 @@ pub struct State {
 
 impl Post {
     pub fn new(hub: Hub) -> Result<Arc<Self>> {
-        let bell = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
+        let bell = Bell::new()
             .map_err(|cause| Error::system("make a descriptor for the network's thread", cause))?;
         let (state, [is_attended, must_stop]) =
             (Mutex::new(State { hub, quiet_visits: 0, visits: 0, agent_sleeps: false }), Default::default());
@@ -76,7 +75,7 @@ impl Post {
         // The visit may have started a timer that the agent does not know of.
         if std::mem::take(&mut state.agent_sleeps) {
             self.is_attended.store(true, Relaxed);
-            self.ring();
+            self.bell.ring();
         }
         (state.quiet_visits, state.visits) =
             (VISITS_FOR_WIRES - 1, state.visits.wrapping_add(VISITS_FOR_WIRES));
@@ -106,15 +105,11 @@ impl Post {
 
     pub fn stop_agent(&self) {
         self.must_stop.store(true, Relaxed);
-        self.ring();
+        self.bell.ring();
     }
 
     pub fn into_hub(self) -> Hub {
         self.state.into_inner().unwrap_or_else(PoisonError::into_inner).hub
-    }
-
-    fn ring(&self) {
-        rustix::io::write(&self.bell, &1_u64.to_ne_bytes()).ok();
     }
 
     fn run_agent(&self) {
@@ -123,12 +118,11 @@ impl Post {
                 thread::park_timeout(TICK);
                 continue;
             }
-            let alarm = self.serve();
-            self.sleep(&alarm);
+            // SAFETY: a wire's descriptors are open as long as the hub, which this keeps.
+            unsafe { self.bell.sleep(&self.serve()) };
             let mut state = self.lock();
             state.agent_sleeps = false;
             state.hub.wires.each().for_each(|wire| wire.disarm());
-            rustix::io::read(&self.bell, &mut [0; 8]).ok();
         }
     }
 
@@ -141,15 +135,5 @@ impl Post {
         state.hub.has_loose_ends().then(|| alarm.within(LOOSE_END));
         (state.agent_sleeps, state.quiet_visits) = (true, 0);
         alarm
-    }
-
-    fn sleep(&self, alarm: &Alarm) {
-        // SAFETY: a wire's descriptors are open as long as the hub, which this keeps.
-        let wires = alarm.descriptors.iter().map(|&descriptor| unsafe { BorrowedFd::borrow_raw(descriptor) });
-        let bell = PollFd::new(&self.bell, PollFlags::IN);
-        let mut all: Vec<_> =
-            wires.map(|wire| PollFd::from_borrowed_fd(wire, PollFlags::IN)).chain([bell]).collect();
-        let timeout = alarm.timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
-        rustix::event::poll(&mut all, timeout.as_ref()).ok();
     }
 }

@@ -1,12 +1,13 @@
 //! The network's life, and what it offers beside being a transport.
 
-use std::sync::{Arc, Mutex, Once, PoisonError, Weak};
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use unisono_core::{
     Capabilities, Channel, ContextRank, Error, ErrorKind, PeerState, Purpose, Result, Tallies,
 };
+use unisono_memory::Leavers;
 
 use crate::agent::Post;
 use crate::errand::Errand;
@@ -14,8 +15,12 @@ use crate::hub::{Hub, Options, Wires};
 use crate::tallies::DeviceTallies;
 use crate::windows::RemoteWindow;
 
-/// The networks that have yet to say farewell, and the process that made each.
-static OPEN: Mutex<Vec<(Weak<Post>, u32)>> = Mutex::new(Vec::new());
+/// The networks that have yet to say farewell.
+static OPEN: Leavers<Post> = Leavers::new(at_exit);
+
+extern "C" fn at_exit() {
+    OPEN.take(None).iter().for_each(|post| post.lock().hub.leave());
+}
 
 /// One rank's end of the transport between nodes. Dropping it waits until what was sent has arrived.
 pub struct Network {
@@ -42,14 +47,7 @@ impl Network {
         let post = Post::new(hub)?;
         let life =
             Life { agent: Some(post.start_agent()?), post: Arc::clone(&post), process: std::process::id() };
-
-        static AT_EXIT: Once = Once::new();
-        extern "C" fn at_exit() {
-            take_open(|_| true).iter().for_each(|post| post.lock().hub.leave());
-        }
-        // SAFETY: the handler is a plain function that lives as long as this library.
-        AT_EXIT.call_once(|| _ = unsafe { libc::atexit(at_exit) });
-        OPEN.lock().unwrap_or_else(PoisonError::into_inner).push((Arc::downgrade(&post), life.process));
+        OPEN.add(&post);
         Ok(Self { post, capabilities, shortest_loan, life })
     }
 
@@ -73,7 +71,7 @@ impl Network {
     pub fn into_wires(self) -> Wires {
         let Self { post, mut life, .. } = self;
         life.stop_agent();
-        take_open(|open| open == Arc::as_ptr(&post));
+        OPEN.take(Some(&post));
         drop(life);
         Arc::into_inner(post).expect("the agent has ended").into_hub().wires
     }
@@ -176,14 +174,6 @@ impl Drop for Life {
             return;
         }
         self.stop_agent();
-        take_open(|open| open == Arc::as_ptr(&self.post)).iter().for_each(|post| post.lock().hub.leave());
+        OPEN.take(Some(&self.post)).iter().for_each(|post| post.lock().hub.leave());
     }
-}
-
-/// Those of this process's networks that are wanted, and have yet to say farewell.
-fn take_open(is_wanted: impl Fn(*const Post) -> bool) -> Vec<Arc<Post>> {
-    let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
-    let wanted =
-        open.extract_if(.., |(post, process)| *process == std::process::id() && is_wanted(post.as_ptr()));
-    wanted.filter_map(|(post, _)| post.upgrade()).collect()
 }

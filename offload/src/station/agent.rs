@@ -3,13 +3,12 @@
 //! While the program polls, it only looks in once a tick and takes no lock. Otherwise it sleeps on the
 //! endpoint, so an idle station costs nothing.
 
-use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 use unisono_core::{Alarm, Error, Result};
+use unisono_memory::Bell;
 
 use super::hall::Hall;
 
@@ -21,17 +20,16 @@ pub struct Post {
     /// The program has polled since the thread last looked.
     is_attended: AtomicBool,
     must_stop: AtomicBool,
-    bell: OwnedFd,
+    bell: Bell,
     process: u32,
 }
 
-pub fn bell() -> Result<OwnedFd> {
-    rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
-        .map_err(|cause| Error::system("make a descriptor for the offloads' thread", cause))
+pub fn bell() -> Result<Bell> {
+    Bell::new().map_err(|cause| Error::system("make a descriptor for the offloads' thread", cause))
 }
 
 impl Post {
-    pub fn new(hall: Hall, bell: OwnedFd) -> Arc<Self> {
+    pub fn new(hall: Hall, bell: Bell) -> Arc<Self> {
         let [is_attended, must_stop] = Default::default();
         Arc::new(Self { hall: Mutex::new(hall), is_attended, must_stop, bell, process: std::process::id() })
     }
@@ -59,18 +57,14 @@ impl Post {
             .take_if(|until| due.is_some_and(|due| until.is_none_or(|end| due < end)))
             .is_some()
         {
-            self.ring();
+            self.bell.ring();
         }
         result
     }
 
     pub fn stop_agent(&self) {
         self.must_stop.store(true, Relaxed);
-        self.ring();
-    }
-
-    fn ring(&self) {
-        rustix::io::write(&self.bell, &1_u64.to_ne_bytes()).ok();
+        self.bell.ring();
     }
 
     pub fn run_agent(&self) {
@@ -79,11 +73,11 @@ impl Post {
                 std::thread::park_timeout(TICK);
                 continue;
             }
-            self.sleep(&self.serve());
+            // SAFETY: the endpoint's descriptors are open as long as the hall, which this keeps.
+            unsafe { self.bell.sleep(&self.serve()) };
             let mut hall = self.lock();
             hall.agent_sleeps_until = None;
             hall.wire.disarm();
-            rustix::io::read(&self.bell, &mut [0; 8]).ok();
         }
     }
 
@@ -96,15 +90,5 @@ impl Post {
         hall.due.inspect(|due| alarm.within(due.saturating_duration_since(Instant::now())));
         hall.agent_sleeps_until = Some(hall.due);
         alarm
-    }
-
-    fn sleep(&self, alarm: &Alarm) {
-        // SAFETY: the endpoint's descriptors are open as long as the hall, which this keeps.
-        let borrow = |&descriptor| unsafe { BorrowedFd::borrow_raw(descriptor) };
-        let endpoint =
-            alarm.descriptors.iter().map(|one| PollFd::from_borrowed_fd(borrow(one), PollFlags::IN));
-        let mut all: Vec<_> = endpoint.chain([PollFd::new(&self.bell, PollFlags::IN)]).collect();
-        let timeout = alarm.timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
-        rustix::event::poll(&mut all, timeout.as_ref()).ok();
     }
 }

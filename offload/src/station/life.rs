@@ -1,13 +1,14 @@
 //! A station's end: when it is dropped, or the process exits, what it was given still arrives.
 
-use std::sync::{Arc, Mutex, Once, PoisonError, Weak};
+use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use unisono_core::{Error, Result};
+use unisono_memory::Leavers;
 
 use super::agent::Post;
 
-static OPEN: Mutex<Vec<Weak<Post>>> = Mutex::new(Vec::new());
+static OPEN: Leavers<Post> = Leavers::new(at_exit);
 
 pub struct Life {
     pub post: Arc<Post>,
@@ -15,18 +16,12 @@ pub struct Life {
 }
 
 extern "C" fn at_exit() {
-    let open = std::mem::take(&mut *OPEN.lock().unwrap_or_else(PoisonError::into_inner));
-    open.iter().filter_map(Weak::upgrade).filter(|post| post.is_ours()).for_each(|post| post.lock().leave());
+    OPEN.take(None).iter().for_each(|post| post.lock().leave());
 }
 
 impl Life {
     pub fn new(post: Arc<Post>) -> Self {
-        static AT_EXIT: Once = Once::new();
-        // SAFETY: the handler is a plain function that lives as long as this library.
-        AT_EXIT.call_once(|| _ = unsafe { libc::atexit(at_exit) });
-        let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
-        open.retain(|post| post.strong_count() > 0);
-        open.push(Arc::downgrade(&post));
+        OPEN.add(&post);
         Self { post, agent: None }
     }
 
@@ -50,6 +45,6 @@ impl Drop for Life {
             agent.thread().unpark();
             agent.join().ok();
         }
-        self.post.lock().leave();
+        OPEN.take(Some(&self.post)).iter().for_each(|post| post.lock().leave());
     }
 }

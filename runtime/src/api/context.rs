@@ -1,6 +1,6 @@
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, Once, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Once, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
@@ -8,6 +8,7 @@ use unisono_core::settings::LogLevel;
 use unisono_core::{
     Bootstrap, Channel, Element, Error, Kind, Provider, RankMap, Result, Settings, Transport,
 };
+use unisono_memory::Leavers;
 use unisono_reduce::HostCompute;
 use unisono_shm::Heap;
 
@@ -258,22 +259,17 @@ pub(crate) struct Owner {
     background: Mutex<Option<(JoinHandle<()>, Arc<AtomicBool>)>>,
 }
 
-/// The contexts that have yet to print their statistics, and the process that made each.
-static UNREPORTED: Mutex<Vec<(Weak<Shared>, u32)>> = Mutex::new(Vec::new());
+/// The contexts that have yet to print their statistics.
+static UNREPORTED: Leavers<Shared> = Leavers::new(at_exit);
+
+extern "C" fn at_exit() {
+    report(None);
+}
 
 impl Owner {
     fn new(shared: Arc<Shared>, heap: Arc<Heap>, has_thread: bool, prints_stats: bool) -> Result<Arc<Self>> {
         if prints_stats {
-            static AT_EXIT: Once = Once::new();
-            extern "C" fn at_exit() {
-                report(|_| true);
-            }
-            // SAFETY: the handler is a plain function that lives as long as this library.
-            AT_EXIT.call_once(|| _ = unsafe { libc::atexit(at_exit) });
-            UNREPORTED
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .push((Arc::downgrade(&shared), std::process::id()));
+            UNREPORTED.add(&shared);
         }
         let owner = Self { shared, heap, background: Mutex::default() };
         if has_thread {
@@ -310,17 +306,14 @@ impl Drop for Owner {
         }
         let patience = self.shared.hold().settings.stall_warning;
         self.shared.wait(patience, || self.shared.hold().owes_no_message().then_some(()));
-        report(|shared| std::ptr::eq(shared, &*self.shared));
+        report(Some(&self.shared));
     }
 }
 
-fn report(is_due: impl Fn(*const Shared) -> bool) {
-    let mut unreported = UNREPORTED.lock().unwrap_or_else(PoisonError::into_inner);
-    for (shared, process) in unreported.extract_if(.., |(shared, _)| is_due(shared.as_ptr())) {
-        if let Some(shared) = shared.upgrade().filter(|_| process == std::process::id())
-            // SAFETY: either this is the context's last handle, or the program is exiting and has done with it.
-            && let Some(engine) = unsafe { shared.try_hold() }
-        {
+fn report(only: Option<&Arc<Shared>>) {
+    for shared in UNREPORTED.take(only) {
+        // SAFETY: either this is the context's last handle, or the program is exiting and has done with it.
+        if let Some(engine) = unsafe { shared.try_hold() } {
             log::print(&engine.stats().to_string());
         }
     }

@@ -23,7 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 #[repr(C)]
 struct Facts {
     crowding: f64,
-    /// Of all its rails. Zero if it has no port.
+    /// Of all its rails, unless a setting says otherwise.
     bytes_per_ns: f64,
     first_port_bytes_per_ns: f64,
     /// The first rank's marks the job's datagrams.
@@ -53,7 +53,7 @@ pub fn connect(
     let usable = ports.as_ref().and_then(|ports| ports.as_deref().ok()).unwrap_or_default();
     let mine = Facts {
         crowding: shm.capabilities().link.crowding,
-        bytes_per_ns: usable.iter().map(|port| port.bytes_per_ns).sum(),
+        bytes_per_ns: settings.link_rate.unwrap_or_else(|| usable.iter().map(|port| port.bytes_per_ns).sum()),
         first_port_bytes_per_ns: usable.first().map_or(0.0, |port| port.bytes_per_ns),
         token: RandomState::new().hash_one(std::process::id()),
         is_ethernet: usable.first().is_some_and(|port| port.link_layer == LinkLayer::Ethernet).into(),

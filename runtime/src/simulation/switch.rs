@@ -18,6 +18,9 @@ use super::Time;
 pub const FAST: Link =
     Link { latency_ns: 1.0, overhead_ns: 1.0, bytes_per_ns: 1.0, multicast: false, crowding: 1.0 };
 
+/// A party, a call, a giver and a fragment.
+type Place = (Channel, Key, ContextRank, u64);
+
 pub struct Switch {
     /// What its trials find.
     pub found: Link,
@@ -25,7 +28,7 @@ pub struct Switch {
     /// How long an opening takes on the last member. The others are quicker.
     pub delay: Duration,
     pub openings: Cell<usize>,
-    pub given: RefCell<HashMap<(Channel, Key, ContextRank, u64), Vec<u8>>>,
+    pub given: RefCell<HashMap<Place, Vec<u8>>>,
 }
 
 impl Default for Switch {
