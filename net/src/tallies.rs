@@ -3,7 +3,7 @@
 //! An addition to memory that is no longer registered would break the circuit, and with it other teams' calls.
 //! So the words outlive their owner until each neighbour has said that its last addition has landed.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -29,7 +29,7 @@ pub struct DeviceTallies {
     region: Option<Region>,
     words: usize,
     /// Each with the number of the latest write that added to its words.
-    neighbours: Vec<(ContextRank, u64)>,
+    neighbours: BTreeMap<ContextRank, u64>,
     /// Additions that wait for a circuit, or for room.
     queued: VecDeque<(ContextRank, Target, u64)>,
 }
@@ -107,29 +107,35 @@ impl Tallies for DeviceTallies {
     fn poll(&mut self) -> Result<bool> {
         let Self { post, neighbours, queued, .. } = self;
         post.visit(|hub| {
-            let is_landing = |hub: &Hub, &(peer, latest): &(_, _)| {
-                !hub.is_gone(peer) && hub.errands.is_writing(peer, latest)
-            };
-            if !queued.is_empty() || neighbours.iter().any(|neighbour| is_landing(hub, neighbour)) {
-                hub.poll_wires();
-            }
             for _ in 0..queued.len() {
                 let (peer, Target { address, keys }, addend) = queued[0];
-                let started =
-                    if hub.insist(peer) { hub.start_addition(peer, (address, keys), addend)? } else { None };
-                let addition = queued.pop_front();
-                match started {
+                let is_up = hub.insist(peer);
+                match is_up.then(|| hub.start_addition(peer, (address, keys), addend)).transpose()?.flatten()
+                {
                     Some(number) => {
-                        neighbours.iter_mut().filter(|its| its.0 == peer).for_each(|its| its.1 = number)
+                        neighbours.insert(peer, number);
+                        queued.pop_front();
                     }
-                    None if hub.is_gone(peer) => {}
-                    None => {
-                        hub.inquire(peer);
-                        queued.extend(addition);
-                    }
+                    None if hub.is_gone(peer) => drop(queued.pop_front()),
+                    None => queued.rotate_left(1),
                 }
             }
-            Ok(queued.is_empty() && !neighbours.iter().any(|neighbour| is_landing(hub, neighbour)))
+            let is_owed = |hub: &Hub, peer, latest| {
+                let is_queued = queued.iter().any(|&(to, ..)| to == peer);
+                (is_queued || hub.errands.is_writing(peer, latest)) && !hub.is_gone(peer)
+            };
+            if neighbours.iter().any(|(&peer, &latest)| is_owed(hub, peer, latest)) {
+                hub.poll_wires();
+            }
+            let mut has_landed = true;
+            for (&peer, &latest) in &*neighbours {
+                if is_owed(hub, peer, latest) {
+                    has_landed = false;
+                    // Its kernel tells of its death sooner than our device gives up.
+                    hub.inquire(peer);
+                }
+            }
+            Ok(has_landed)
         })
     }
 }
@@ -141,7 +147,7 @@ impl Drop for DeviceTallies {
             hub.retired.update(self.name, |remains| remains.memory = memory);
             hub.retired
                 .untold
-                .extend(self.neighbours.iter().map(|&(peer, latest)| (peer, latest, self.name)));
+                .extend(self.neighbours.iter().map(|(&peer, &latest)| (peer, latest, self.name)));
             hub.announce_retirements();
         });
     }

@@ -18,8 +18,8 @@ pub use turns::Turns;
 
 /// The most children of one member.
 pub const MOST_CHILDREN: usize = 8;
-/// The longest block.
-pub const MOST_BYTES: usize = 64;
+/// The longest block. A route is chosen for all sizes up to the next power of two, so this lets 64 bytes in.
+pub const MOST_BYTES: usize = 127;
 /// How many calls of a team may have been overtaken, and still be held back by some member.
 pub const MOST_HELD: usize = 255;
 /// The words of one member's tallies: a line for the calls in turn and one for each that is held back, and

@@ -9,8 +9,8 @@ use super::block::Block;
 use super::tree::{Neighbour, Tree};
 use super::words::{BOX_WORDS, FIGURE, Inbox, Note, Pile};
 
-/// A box for the children's notes and one for the parent's, each in cache lines of its own.
-pub const LINE_WORDS: usize = 2 * BOX_WORDS.next_multiple_of(8);
+/// A box for the children's notes and one for the parent's.
+pub const LINE_WORDS: usize = 2 * BOX_WORDS;
 
 /// On the way up, it is the mark of a pass. So the sum of the marks says whether anybody has passed.
 const POSTPONED: u64 = 1;
@@ -62,7 +62,7 @@ impl Rounds {
         let first_word = line * LINE_WORDS;
         self.lines.extend((self.lines.len()..=line).map(|line| Line {
             from_children: Inbox::at(line * LINE_WORDS),
-            from_parent: Inbox::at(line * LINE_WORDS + LINE_WORDS / 2),
+            from_parent: Inbox::at(line * LINE_WORDS + BOX_WORDS),
             has_reported: false,
         }));
         let Self { tallies, tree: Tree { parent, children }, handles, lines } = self;
@@ -90,7 +90,7 @@ impl Rounds {
         };
         let note = write(verdict, share);
         for child in children.iter().copied().zip(&handles[parent.iter().len()..]) {
-            send(&mut **tallies, child, first_word + LINE_WORDS / 2, note.addends(0));
+            send(&mut **tallies, child, first_word + BOX_WORDS, note.addends(0));
         }
         Ok(Some(verdict))
     }

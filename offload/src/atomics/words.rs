@@ -5,7 +5,7 @@
 //!
 //! | word | fields, from the lowest bit |
 //! |---|---|
-//! | head | 8: a bit for each sender; 7: how many words of blocks they add; 4: mark; 45: figure |
+//! | head | 8: a bit for each sender; 8: how many words of blocks they add; 4: mark; 44: figure |
 //! | block | 4: how many senders have added to it; 5 x 12: a limb for each of five bytes |
 //!
 //! Words are never reset. What has come is their difference from what had come when the box was last emptied.
@@ -19,9 +19,9 @@ pub const LIMBS_IN_WORD: usize = 5;
 pub const BOX_WORDS: usize = 1 + MOST_BYTES.div_ceil(LIMBS_IN_WORD);
 
 const SENDERS: Field = Field { shift: 0, bits: MOST_CHILDREN as u32 };
-const PROMISED: Field = SENDERS.then(7);
+const PROMISED: Field = SENDERS.then(8);
 const MARK: Field = PROMISED.then(4);
-pub const FIGURE: Field = MARK.then(45);
+pub const FIGURE: Field = MARK.then(44);
 const COUNT: Field = Field { shift: 0, bits: 4 };
 const LIMB_BITS: u32 = 12;
 

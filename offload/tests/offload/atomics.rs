@@ -3,24 +3,16 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use fastrand::Rng;
 use unisono_core::{
-    Channel, Conduit, ContextRank, Envelope, Error, ErrorKind, Key, Kind, Link, Op, Piece, RankMap, Result,
-    Scalar, Signature, Snag, Tallies, TallyHandle,
+    Conduit, ContextRank, Envelope, Error, ErrorKind, Key, Kind, Link, Op, Piece, RankMap, Result, Scalar,
+    Signature, Snag, Tallies, TallyHandle,
 };
 use unisono_offload::atomics::{MOST_BYTES, MOST_CHILDREN, MOST_HELD, Tree, Turns, WORDS, tender};
 
 const LINK: Link =
     Link { latency_ns: 1e3, overhead_ns: 1e2, bytes_per_ns: 1.0, multicast: false, crowding: 1.0 };
 const OPS: [Op; 6] = [Op::Sum, Op::Sum, Op::Sum, Op::LogicalAnd, Op::LogicalOr, Op::LogicalXor];
-
-struct Dice(Channel);
-
-impl Dice {
-    fn below(&mut self, limit: usize) -> usize {
-        self.0 = self.0.derive(0);
-        (((self.0.0 >> 32) * limit as u64) >> 32) as usize
-    }
-}
 
 struct Addition {
     from: usize,
@@ -195,30 +187,30 @@ struct Plan {
     held: Option<(usize, usize)>,
 }
 
-fn any_call(dice: &mut Dice, sequence: usize) -> Piece {
-    let (scalar, op) = (Scalar::ALL[dice.below(10)], OPS[dice.below(OPS.len())]);
-    let most = if dice.below(4) == 0 { MOST_BYTES / scalar.size() } else { 1 };
-    match dice.below(4) {
+fn any_call(rng: &mut Rng, sequence: usize) -> Piece {
+    let (scalar, op) = (Scalar::ALL[rng.usize(..10)], OPS[rng.usize(..OPS.len())]);
+    let most = if rng.usize(..4) == 0 { MOST_BYTES / scalar.size() } else { 1 };
+    match rng.usize(..4) {
         0 => call(sequence, None, 0),
-        _ => call(sequence, Some((scalar, op)), (1 + dice.below(most)) * scalar.size()),
+        _ => call(sequence, Some((scalar, op)), (1 + rng.usize(..most)) * scalar.size()),
     }
 }
 
-fn plan(dice: &mut Dice, size: usize, calls: usize) -> Vec<Plan> {
+fn plan(rng: &mut Rng, size: usize, calls: usize) -> Vec<Plan> {
     let one = |sequence| {
-        let call = any_call(dice, sequence);
+        let call = any_call(rng, sequence);
         // All ones carry the furthest, and zeros matter to the logical operations.
-        let input = |_| match dice.below(4) {
+        let input = |_| match rng.usize(..4) {
             0 => [0; MOST_BYTES],
             1 => [u8::MAX; MOST_BYTES],
-            _ => bytemuck::cast(std::array::from_fn::<_, 8, _>(|word| dice.0.derive(word as u64).0)),
+            _ => std::array::from_fn(|at| if at < call.len { rng.u8(..) } else { 0 }),
         };
         let inputs = Vec::from_iter((0..size).map(input));
-        let odd = (dice.below(30) == 0).then(|| (dice.below(size), any_call(dice, sequence)));
+        let odd = (rng.usize(..30) == 0).then(|| (rng.usize(..size), any_call(rng, sequence)));
         let odd = odd.filter(|(_, odd)| odd.envelope != call.envelope);
-        let result = (odd.is_none() && dice.below(5) > 0).then(|| reference(&call, &inputs));
-        let later = sequence + 1 + dice.below(3);
-        let held = (later < calls && dice.below(2) == 0).then(|| (dice.below(size), later));
+        let result = (odd.is_none() && rng.usize(..5) > 0).then(|| reference(&call, &inputs));
+        let later = sequence + 1 + rng.usize(..3);
+        let held = (later < calls && rng.usize(..2) == 0).then(|| (rng.usize(..size), later));
         Plan { call, inputs, result, odd, held }
     };
     (0..calls).map(one).collect()
@@ -266,20 +258,20 @@ fn step(member: &mut Turns, me: usize, plan: &Plan, stages: &mut [Stage]) -> Res
 
 /// True if it ended in a mismatch.
 fn seeded_run(seed: u64) -> bool {
-    let dice = &mut Dice(Channel(seed));
-    let size = 2 + dice.below(if seed.is_multiple_of(16) { 39 } else { 3 });
-    let calls = 1 + dice.below(if seed.is_multiple_of(15) { 12 } else { 4 });
-    let (plans, mut party) = (plan(dice, size, calls), Party::new(size, 1 + dice.below(MOST_CHILDREN)));
-    let (mut stages, lag) = (vec![Stage::Unknown; size * calls], 1 + dice.below(3));
+    let rng = &mut Rng::with_seed(seed);
+    let size = 2 + rng.usize(..if seed.is_multiple_of(16) { 39 } else { 3 });
+    let calls = 1 + rng.usize(..if seed.is_multiple_of(15) { 12 } else { 4 });
+    let (plans, mut party) = (plan(rng, size, calls), Party::new(size, 1 + rng.usize(..MOST_CHILDREN)));
+    let (mut stages, lag) = (vec![Stage::Unknown; size * calls], 1 + rng.usize(..3));
     let mut running = Vec::from_iter((0..size).flat_map(|me| (0..calls).map(move |at| (me, at))));
     for _ in 0..1_000_000 {
         let mut fabric = party.fabric.borrow_mut();
-        while !fabric.flying.is_empty() && dice.below(lag + 1) > 0 {
-            let which = dice.below(fabric.flying.len());
+        while !fabric.flying.is_empty() && rng.usize(..=lag) > 0 {
+            let which = rng.usize(..fabric.flying.len());
             fabric.land(which);
         }
         drop(fabric);
-        let which = dice.below(running.len());
+        let which = rng.usize(..running.len());
         let (me, at) = running[which];
         match step(&mut party.members[me], me, &plans[at], &mut stages[me * calls..][..calls]) {
             Ok(has_ended) => _ = has_ended.then(|| running.swap_remove(which)),
@@ -307,10 +299,10 @@ fn a_hundred_thousand_seeded_runs_give_the_result_or_a_mismatch() {
 fn words_that_wrap_stay_exact() {
     let mut party = Party::new(1 + MOST_CHILDREN, MOST_CHILDREN);
     for sequence in 0..300 {
-        let call = call(sequence, Some((Scalar::U128, Op::Sum)), MOST_BYTES);
+        let call = call(sequence, Some((Scalar::U128, Op::Sum)), 7 * size_of::<u128>());
         party.expect(&call);
         let result = party.run(&call, &[u8::MAX; MOST_BYTES]).unwrap();
-        assert_eq!(result, (-9_i128).to_le_bytes().repeat(4));
+        assert_eq!(result, (-9_i128).to_le_bytes().repeat(7));
     }
 }
 
