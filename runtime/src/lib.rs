@@ -19,6 +19,7 @@
 //! | call a collective and wait | the methods of [`Team`] |
 //! | overlap collectives with work, or order them by [`Event`]s | [`Context::scope`] |
 //! | start the same collective again and again | [`Team::persistent`] |
+//! | have it start by itself, at a [`Counter`]'s threshold or after another | [`Persistent::trigger`], [`Persistent::arm`] |
 //! | make teams | [`Team::subteam`], [`Team::split`] |
 //! | use uneven blocks, gaps, or your own types | [`View`], [`Layout`], [`Packed`] |
 //! | reduce with your own operation | [`Custom`] |
@@ -31,6 +32,7 @@
 mod api;
 mod arguments;
 mod backends;
+mod counter;
 pub mod cuda;
 mod directory;
 mod engine;
@@ -47,6 +49,7 @@ mod waiting;
 
 pub use api::*;
 pub use backends::{Gid, PciPlace, PortReport, Survey, probe, survey};
+pub use counter::Counter;
 pub use event::Event;
 pub use log::log;
 pub use selector::{Explanation, Network, Question, Tenders, explain, explain_query, explain_reduction};

@@ -165,7 +165,7 @@ impl Shared {
     /// Spins while the wait is short and the core is ours, then yields, and at last sleeps.
     pub fn pause(&self, idle: Duration) {
         if idle >= BEFORE_SLEEP {
-            thread::sleep((idle / 200).min(Duration::from_millis(1)));
+            thread::sleep(nap(idle));
         } else if self.spins == 0 || idle >= Duration::from_micros(50) {
             thread::yield_now();
         }
@@ -173,21 +173,32 @@ impl Shared {
 
     /// The progress thread's life. It leaves callbacks to the program's own threads.
     pub fn run_in_background(self: Arc<Self>, must_stop: Arc<AtomicBool>) {
-        let mut last_move = Instant::now();
+        let (me, mut last_move) = (thread::current(), Instant::now());
         while !must_stop.load(Ordering::Acquire) {
             let mut engine = self.hold();
-            let (moved, has_tasks) = (engine.progress(0), engine.has_queued_tasks());
+            let (moved, may_park) = (engine.progress(0), engine.will_wake(&me));
             drop(engine);
-            if !has_tasks {
-                thread::park();
-            } else if !moved {
-                // It shares a core with the program, so it never just spins.
-                self.pause(last_move.elapsed().max(Duration::from_micros(50)));
-                continue;
+            match last_move.elapsed() {
+                _ if may_park => thread::park(),
+                _ if moved => {}
+                // It shares a core with the program, so it never just spins, and an event cuts its sleep short.
+                idle => {
+                    if idle < BEFORE_SLEEP {
+                        thread::yield_now()
+                    } else {
+                        thread::park_timeout(nap(idle))
+                    }
+                    continue;
+                }
             }
             last_move = Instant::now();
         }
     }
+}
+
+/// How long to sleep between the polls of a wait in which nothing has moved for so long.
+fn nap(idle: Duration) -> Duration {
+    (idle / 200).min(Duration::from_millis(1))
 }
 
 impl Held<'_> {

@@ -21,6 +21,7 @@ pub mod standins;
 mod suite;
 mod supervisor;
 mod traffic;
+pub mod triggers;
 
 pub use checks::*;
 pub use command::*;

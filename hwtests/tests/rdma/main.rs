@@ -1,6 +1,7 @@
 //! Collectives over verbs, on real NICs or on Soft-RoCE. `cargo xtask test rdma` runs these, one at a time,
 //! since some break the network or count its packets.
 
+mod atomics;
 mod conformance;
 mod endings;
 mod exchanges;

@@ -76,6 +76,11 @@ impl<'a> Collective<'a> {
         }
     }
 
+    /// Whether other collectives may use one of its buffers too.
+    pub(super) fn is_linked(&self) -> bool {
+        self.owners.iter().any(|owner| !owner.is_null())
+    }
+
     #[inline(always)]
     fn source<T, Access>(mut self, view: View<'a, T, Access>) -> Self {
         (self.call.source, self.owners[0]) = (view.data, view.owner);

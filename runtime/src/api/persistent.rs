@@ -2,9 +2,10 @@
 
 use std::ptr::NonNull;
 
-use unisono_core::{Error, Result};
+use unisono_core::{Element, Error, Result};
 use unisono_cuda::Stream;
 
+use super::draft::{self, Draft};
 use super::posted::{Posted, Trigger};
 use super::{Collective, Team, Threading};
 use crate::event::Event;
@@ -69,6 +70,50 @@ impl<B, M: Threading> Persistent<B, M> {
         self.start_by(Trigger::Events(events))
     }
 
+    /// [`Persistent::start_after`], but the context's progress thread starts it and drives it to its end, so it
+    /// needs no further call. The thread is made now if there is none.
+    pub fn trigger(&mut self, events: &[Event]) -> Result<Event> {
+        self.team.owner().start_progress_thread()?;
+        self.start_after(events)
+    }
+
+    /// [`Persistent::trigger`] for data that is yet to be made. It lends the buffer of a broadcast or of a
+    /// collective in place, which must be a plain array of `T` in host memory. The collective fires when that has
+    /// been given back and the events have happened.
+    ///
+    /// ```
+    /// # use unisono::{Collective, Context, Op};
+    /// # let world = Context::new()?.world();
+    /// let mut sums = world.persistent(vec![0_u32; 1024], |sums| Ok(Collective::allreduce_in_place(sums, Op::Sum)));
+    /// let (draft, ended) = sums.arm::<u32>(&[])?;
+    /// std::thread::scope(|threads| {
+    ///     for mut part in draft.into_chunks(256) {
+    ///         threads.spawn(move || part.fill(1));
+    ///     }
+    ///     while ended.outcome().is_none() {
+    ///         // Compute here.
+    ///     }
+    /// });
+    /// assert_eq!(sums.wait()?[0], world.size());
+    /// # Ok::<(), unisono::Error>(())
+    /// ```
+    pub fn arm<T: Element>(&mut self, events: &[Event]) -> Result<(Draft<'_, T>, Event)> {
+        self.team.owner().start_progress_thread()?;
+        let (team, released) = (self.team.clone(), Event::new());
+        let collective = self.collective()?;
+        if collective.is_linked() {
+            return Err(Error::invalid("a buffer that collectives share cannot be lent"));
+        }
+        let items = draft::buffer_of(collective.call_on(team.shared())?)?;
+        let events = [events, std::slice::from_ref(&released)].concat();
+        // SAFETY: as in `post`.
+        let posted = unsafe { Posted::start(&team, &collective, Trigger::Events(&events)) }?;
+        let ended = self.running.insert(posted).completion().clone();
+        // SAFETY: the call has the only borrow of the items, and leaves them alone until its events have happened.
+        // They are neither freed nor lent otherwise while the draft borrows `self`.
+        Ok((unsafe { Draft::new(items, released) }, ended))
+    }
+
     /// Starts it in a stream's order, as [`Scope::post_on`](super::Scope::post_on) does.
     pub fn start_on(&mut self, stream: &Stream) -> Result<Event> {
         self.start_by(Trigger::Stream(stream))
@@ -94,11 +139,17 @@ impl<B, M: Threading> Persistent<B, M> {
     }
 
     fn post(&mut self, trigger: Trigger<'_>) -> Result<Posted<M>> {
+        let team = self.team.clone();
+        // SAFETY: the buffers are handed out only while nothing runs, and are freed after `running` is dropped.
+        unsafe { Posted::start(&team, &self.collective()?, trigger) }
+    }
+
+    fn collective(&mut self) -> Result<Collective<'_>> {
         if self.running.is_some() {
             return Err(Error::invalid("a persistent collective was started again before it was waited for"));
         }
-        // SAFETY: the buffers are handed out only while nothing runs, and are freed after `running` is dropped.
-        unsafe { Posted::start(&self.team, &(self.describe)(self.buffers.as_mut())?, trigger) }
+        // SAFETY: nothing runs, and this borrows all of `self`.
+        (self.describe)(unsafe { self.buffers.as_mut() })
     }
 
     /// Advances the context's requests, and says whether [`Persistent::wait`] would return at once.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering, fence};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use bytemuck::{Pod, Zeroable};
 use unisono_core::{Atomic, Element, Error, Result, Transport};
@@ -10,6 +10,7 @@ use unisono_memory::Mapping;
 use unisono_net::{Errand, Job, RemoteWindow};
 
 use super::{Collective, Destination, SharedBuffer, Single, Source, Team, Threading};
+use crate::event::Event;
 
 /// What a member tells the others of its part.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
@@ -52,7 +53,9 @@ pub struct Window<T: Element, M: Threading = Single> {
     /// The parts of this node's members, by rank.
     near: Vec<(u32, Mapping)>,
     /// Absent once it is closed.
-    own: Option<SharedBuffer<T>>,
+    own: Option<Arc<SharedBuffer<T>>>,
+    /// Tells its events that it has been neither closed nor dropped.
+    life: Arc<()>,
     /// A NIC's atomics and a CPU's need not agree, so one kind serves all members.
     has_device_atomics: bool,
     /// The members of other nodes that have been put to.
@@ -93,7 +96,8 @@ impl<M: Threading> Team<M> {
         cards[self.rank() as usize] = card;
         let has_device_atomics = cards.iter().all(|card| card.may_use_device != 0);
         let (near, written, team) = (Vec::new(), Mutex::default(), self.clone());
-        let mut window = Window { team, cards, near, own: Some(own?), has_device_atomics, written };
+        let (own, life) = (Some(Arc::new(own?)), Arc::default());
+        let mut window = Window { team, cards, near, own, life, has_device_atomics, written };
         gathered?;
         if let Some(rank) = window.cards.iter().position(|card| card.is_made == 0) {
             window.free();
@@ -268,6 +272,28 @@ impl<M: Threading> Window<u64, M> {
                 old => guess = old,
             }
         }
+    }
+
+    /// The event of an element of this member's being at least the threshold, as peers
+    /// [add](Window::fetch_add) to it. It fails if the window ends first.
+    ///
+    /// Nothing announces a peer's update, so the element is polled, and must not fall again meanwhile.
+    pub fn reaches(&self, index: usize, threshold: u64) -> Result<Event> {
+        let offset = self.offset("watch", self.team.rank(), index, 1)?;
+        let (own, life) = (self.own.clone().expect("it is open"), Arc::downgrade(&self.life));
+        Ok(Event::probing(move || {
+            let has_ended = life.strong_count() == 0;
+            // SAFETY: the element was checked, a part starts on a page, and this keeps the part.
+            let word = unsafe { AtomicU64::from_ptr(own.bytes().cast::<u8>().add(offset).cast()) };
+            match word.load(Ordering::Acquire) {
+                value if value >= threshold => Some(Ok(())),
+                value => has_ended.then(|| {
+                    Err(Error::invalid(format_args!(
+                        "the window ended with element {index} at {value}, below the threshold of {threshold}"
+                    )))
+                }),
+            }
+        }))
     }
 
     fn update(&self, rank: u32, index: usize, atomic: Atomic) -> Result<u64> {

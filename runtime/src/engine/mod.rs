@@ -21,6 +21,7 @@ mod watchdog;
 use std::collections::VecDeque;
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::thread::Thread;
 use std::time::Duration;
 
 use unisono_core::{
@@ -183,8 +184,10 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             && self.messages.is_idle()
     }
 
-    pub fn has_queued_tasks(&self) -> bool {
-        !self.queue.is_empty()
+    /// Has the events that tasks wait for unpark the thread. True if nothing can move until one does.
+    pub fn will_wake(&self, thread: &Thread) -> bool {
+        // SAFETY: a queued task is kept alive by its owner.
+        self.queue.iter().filter(|task| !unsafe { task.as_ref() }.will_wake(thread)).count() == 0
     }
 
     /// Gives every queued task a turn. True if any moved.

@@ -1,6 +1,7 @@
 //! One call, from the check of its arguments to its end.
 
 use std::ptr::NonNull;
+use std::thread::Thread;
 use std::time::Duration;
 
 use unisono_core::{Call, Envelope, Gate, Key, NativeTask, Result};
@@ -132,6 +133,13 @@ impl Task {
     #[inline]
     pub(super) fn must_book(&self) -> bool {
         self.plan.choice.wish != Wish::None && !self.extra.as_ref().is_some_and(|extra| extra.is_booked)
+    }
+
+    /// Has the events that it waits for unpark the thread. True if it needs no turn until one does.
+    pub(super) fn will_wake(&self, thread: &Thread) -> bool {
+        let Some(Extra { stage: Stage::Gated(events), .. }) = self.extra.as_deref() else { return false };
+        let silent = events.iter().filter(|event| !event.will_wake(thread)).count();
+        silent == 0 && !events.is_empty() && !self.must_book()
     }
 
     /// Whether it runs at each launch of a graph.

@@ -1,7 +1,9 @@
 //! TCP between nodes that differ only in name. `hwtests` has the tests that need privileges or a device.
 
+use unisono::ErrorKind;
+
 use crate::harness::network::{self, EVEN_NODES, Load, TCP_LOAD, UNEVEN_NODES};
-use crate::harness::{Job, Traffic, assert_sums};
+use crate::harness::{Job, Traffic, assert_fails, assert_sums};
 
 #[test]
 fn every_route_conforms_on_tcp() {
@@ -49,4 +51,15 @@ fn survivors_name_a_killed_rank() {
 #[test]
 fn a_stopped_rank_is_no_error() {
     network::a_stopped_rank_is_no_error(Job::new(3), "tcp", 32 << 20);
+}
+
+#[test]
+fn atomics_decline_on_tcp() {
+    Job::new(2).env("UNISONO_TRANSPORTS", "tcp").run(|context| {
+        let world = context.world();
+        world.force_route(Some("atomics")).unwrap();
+        assert_fails(world.barrier(), ErrorKind::InvalidArgument, &["atomics", "needs RC connections"]);
+        world.force_route(None).unwrap();
+        assert_sums(&world, 1);
+    });
 }

@@ -18,5 +18,6 @@ mod multicast;
 mod providers;
 mod strangers;
 mod teams;
+mod triggers;
 
 use testkit::model;
