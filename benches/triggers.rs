@@ -1,5 +1,5 @@
-//! The delay from a trigger to the end of an 8-byte allreduce, which has been armed long enough for the progress
-//! thread to sleep. Run it under `unisono run`; rank 0 fires, and the others have done so before.
+//! The delay from a trigger to the end of an 8-byte allreduce. Run it under `unisono run`. Rank 0 fires last,
+//! when its progress thread is asleep on a counter, or is polling a window and has yet to sleep between polls.
 
 #[expect(dead_code, reason = "the benchmarks share it")]
 mod timing;

@@ -2,9 +2,9 @@
 
 use std::{fs, thread};
 
-use unisono::{Collective, Context, Counter, ErrorKind, Event, Op};
+use unisono::{Collective, Counter, ErrorKind, Event, Kind, Op};
 
-use crate::harness::{Job, Traffic, assert_fails, assert_works, duplicate, rank, signals, triggers};
+use crate::harness::{Job, Traffic, assert_fails, assert_works, calls, duplicate, rank, signals, triggers};
 
 #[test]
 fn triggered_calls_finish_in_the_background_on_shared_memory() {
@@ -19,6 +19,15 @@ fn triggered_calls_finish_in_the_background_on_tcp() {
     Job::new(3).env("UNISONO_TRANSPORTS", "tcp").run(|context| {
         triggers::all(context, 100_000);
         Traffic::of(context).assert_only("tcp");
+    });
+}
+
+#[test]
+fn triggered_calls_finish_in_the_background_on_multicast() {
+    Job::new(3).env("UNISONO_TRANSPORTS", "tcp").env("UNISONO_ROUTE", "multicast").run(|context| {
+        triggers::all(context, 10_000);
+        assert_eq!(calls(context, Kind::Allreduce, Some("multicast")), 10);
+        Traffic::of(context).assert_used(&["multicast/sent"]);
     });
 }
 
@@ -110,7 +119,7 @@ fn the_event_of_a_window_fails_if_that_ends_first() {
 
 #[test]
 fn only_a_plain_buffer_that_the_call_may_write_is_lent() {
-    Job::new(1).run(|context: &Context| {
+    Job::new(1).run(|context| {
         let world = context.world();
         let mut apart = world.persistent([0_u32], |sums| Ok(Collective::allreduce(&[1_u32], sums, Op::Sum)));
         assert_fails(apart.arm::<u32>(&[]).map(drop), ErrorKind::InvalidArgument, &["in place"]);
