@@ -27,8 +27,10 @@
 //! | send to one rank, or have it run a handler | [`Team::endpoint`], [`Team::on_message`] |
 //! | put, get and update another rank's memory | [`Team::window`] |
 //! | pass GPU memory, or post on a stream | [`cuda`] |
+//! | combine for other jobs, on a DPU or a spare host | [`Aggregator`] |
 //! | save a copy on large buffers | [`Context::allocate`] |
 
+mod aggregator;
 mod api;
 mod arguments;
 mod backends;
@@ -47,6 +49,7 @@ mod simulation;
 mod stats;
 mod waiting;
 
+pub use aggregator::{Aggregator, AggregatorOptions};
 pub use api::*;
 pub use backends::{Gid, PciPlace, PortReport, Survey, probe, survey};
 pub use counter::Counter;

@@ -61,6 +61,14 @@ pub fn directory() -> PathBuf {
     env::var_os(DIRECTORY).unwrap().into()
 }
 
+/// Starts the current test again, to do something else than be a rank. It takes itself for one, but enters no job.
+pub(crate) fn understudy(wrapper: &str) -> Command {
+    let wrapper = wrapper.split_whitespace().map(str::to_owned).collect();
+    let mut command = Rank { wrapper, ..Rank::default() }.command();
+    command.env(NUMBER, "none").env(RANK, "0");
+    command
+}
+
 fn test_name() -> String {
     thread::current().name().expect("the test runner names its threads").to_owned()
 }
@@ -151,6 +159,20 @@ impl Job {
     /// `check` runs afterwards, in the test's own process.
     pub fn run_and_check(self, body: impl FnOnce(&Context), check: impl FnOnce(&[Output])) {
         self.run_bare_and_check(|| body(&Context::new().unwrap()), check);
+    }
+
+    /// Runs both jobs at the same time.
+    pub fn run_beside(self, other: Self, body: impl Fn(&Context)) {
+        if is_rank() {
+            return [self, other].into_iter().for_each(|job| job.run(&body));
+        }
+        let number = JOBS_SO_FAR.replace(JOBS_SO_FAR.get() + 2);
+        thread::scope(|scope| {
+            for (number, job) in (number..).zip([self, other]) {
+                let supervise = move || job.supervise(&number.to_string());
+                thread::Builder::new().name(test_name()).spawn_scoped(scope, supervise).unwrap();
+            }
+        });
     }
 
     /// For ranks that make their own context.

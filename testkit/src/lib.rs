@@ -3,6 +3,7 @@
 // Only tests call it, so an item is documented where its name leaves something to say.
 #![allow(missing_docs)]
 
+pub mod aggregator;
 mod checks;
 mod command;
 pub mod crowd;

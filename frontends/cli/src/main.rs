@@ -1,5 +1,6 @@
 //! The `unisono` command.
 
+mod aggregate;
 mod exchange;
 mod explain;
 mod machine;
@@ -31,6 +32,8 @@ enum Command {
     Probe(probe::Arguments),
     /// Show which route a collective takes, and why
     Explain(explain::Arguments),
+    /// Combine the allreduces, reduces and barriers of jobs, on a DPU or a spare host
+    Aggregate(aggregate::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -39,6 +42,7 @@ fn main() -> ExitCode {
         Ok(Command::Perf(arguments)) => perf::main(&arguments),
         Ok(Command::Probe(arguments)) => probe::main(&arguments),
         Ok(Command::Explain(arguments)) => explain::main(&arguments).map(|()| ExitCode::SUCCESS),
+        Ok(Command::Aggregate(arguments)) => aggregate::main(arguments).map(|()| ExitCode::SUCCESS),
         Err(error) => return report_usage(&error),
     };
     outcome.unwrap_or_else(|error| {

@@ -1,5 +1,6 @@
 //! The offloads, without a real network.
 
+mod aggregate;
 mod atomics;
 mod multicast;
 mod network;

@@ -71,6 +71,7 @@ struct Port {
     sent_bytes: usize,
     busy_until: Option<Instant>,
     to_lose: u32,
+    is_unshaped: bool,
 }
 
 struct State {
@@ -81,6 +82,7 @@ struct State {
     /// By time of arrival and order of sending: the sender, the receiver and the packet.
     flying: BTreeMap<(Instant, u64), (usize, usize, Vec<u8>)>,
     launched: u64,
+    tape: Option<Vec<Vec<u8>>>,
     is_in_real_time: bool,
 }
 
@@ -98,6 +100,7 @@ impl Network {
             ports,
             flying,
             launched,
+            tape: None,
             is_in_real_time,
         };
         Self(Arc::new(Mutex::new(state)))
@@ -117,8 +120,27 @@ impl Network {
         Endpoint { network: self.clone(), number: ports.len() - 1 }
     }
 
+    /// An endpoint with the address of an earlier one, as after a restart.
+    pub fn reopen(&self, number: usize) -> Endpoint {
+        Endpoint { network: self.clone(), number }
+    }
+
+    /// Keeps a copy of each packet that is sent, until they are [fetched](Self::recorded).
+    pub fn record(&self) {
+        self.state().tape = Some(Vec::new());
+    }
+
+    pub fn recorded(&self) -> Vec<Vec<u8>> {
+        self.state().tape.take().unwrap_or_default()
+    }
+
     pub fn now(&self) -> Instant {
         self.state().now
+    }
+
+    /// Exempts an endpoint's link from [`Weather::shaping`].
+    pub fn unshape(&self, endpoint: usize) {
+        self.state().ports[endpoint].is_unshaped = true;
     }
 
     pub fn set_weather(&self, weather: Weather) {
@@ -160,7 +182,7 @@ impl State {
     /// When the packet has left its sender's link, unless the queue is full.
     fn depart(&mut self, from: usize, len: usize) -> Option<Instant> {
         let port = &mut self.ports[from];
-        let (per_byte, queue) = self.weather.shaping.unwrap_or_default();
+        let (per_byte, queue) = self.weather.shaping.filter(|_| !port.is_unshaped).unwrap_or_default();
         let start = port.busy_until.map_or(self.now, |busy| busy.max(self.now));
         (start <= self.now + queue).then(|| {
             port.sent_bytes += len + FRAME_BYTES;
@@ -233,6 +255,7 @@ impl Datagrams for Endpoint {
         let number: u32 = bytemuck::pod_read_unaligned(&to.0[..4]);
         for packet in packets {
             assert!(packet.len() <= state.weather.longest, "a packet of {} bytes is too long", packet.len());
+            state.tape.iter_mut().for_each(|tape| tape.push(packet.to_vec()));
             let Some(departure) = state.depart(self.number, packet.len()) else { continue };
             for port in 0..state.ports.len() {
                 let is_addressed = match to.0[4] {

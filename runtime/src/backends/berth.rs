@@ -10,8 +10,9 @@ use unisono_verbs::{Port, UdEndpoint};
 #[derive(Clone)]
 pub enum Berth {
     Udp(Site),
-    /// With the least rate among the job's first ports, which are the only ones that datagrams use.
-    Ud(Box<Port>, f64),
+    /// With the least rate among the job's first ports, which are the only ones that datagrams use, and
+    /// with the way to UDP if TCP came up too.
+    Ud(Box<Port>, f64, Option<Site>),
 }
 
 impl Berth {
@@ -26,9 +27,17 @@ impl Berth {
     pub fn link(&self, network: Link) -> Link {
         match self {
             Self::Udp(site) => Link { crowding: network.crowding, ..site.link() },
-            Self::Ud(_, rate) => {
+            Self::Ud(_, rate, _) => {
                 Self::modelled(Link { bytes_per_ns: rate.min(network.bytes_per_ns), ..network }, true)
             }
+        }
+    }
+
+    /// Where the rank can open a UDP endpoint.
+    pub fn site(&self) -> Option<&Site> {
+        match self {
+            Self::Udp(site) => Some(site),
+            Self::Ud(.., site) => site.as_ref(),
         }
     }
 
@@ -45,7 +54,7 @@ impl Berth {
     fn open(&self) -> Result<Box<dyn Datagrams>> {
         Ok(match self {
             Self::Udp(site) => Box::new(Udp::open(site)?),
-            Self::Ud(port, _) => Box::new(UdEndpoint::open(port)?),
+            Self::Ud(port, ..) => Box::new(UdEndpoint::open(port)?),
         })
     }
 }

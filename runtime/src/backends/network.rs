@@ -141,7 +141,8 @@ impl Start<'_> {
             rc.reach(Box::new(GpuMemory));
         }
         let slowest = self.facts.iter().map(|its| its.first_port_bytes_per_ns).fold(f64::MAX, f64::min);
-        self.berths.push(Berth::Ud(Box::new(ports[0].clone()), slowest));
+        let site = self.berths.iter().find_map(Berth::site).cloned();
+        self.berths.push(Berth::Ud(Box::new(ports[0].clone()), slowest, site));
         ud.meet(self.bootstrap.gather(&ud.address())?);
         Ok(Wires {
             base: Box::new(ud),

@@ -1,9 +1,11 @@
 //! The providers of the offloads. None costs anything until a team wants it.
 
+use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
 
 use unisono_core::{Bootstrap, Link, Offload, Offloader, Result, Settings, Tender, Transport};
 use unisono_net::Network;
+use unisono_offload::aggregate::{self, Aggregate};
 use unisono_offload::atomics::{self, Atomics};
 use unisono_offload::multicast::{self, Multicast};
 use unisono_offload::sharp::{self, Sharp};
@@ -11,6 +13,7 @@ use unisono_offload::station::Station;
 
 use super::Transports;
 use super::berth::Berth;
+use crate::aggregator;
 use crate::engine::Offloads;
 use crate::selector::Tenders;
 
@@ -36,7 +39,7 @@ pub fn modelled(settings: &Settings, link: Link, is_rdma: bool) -> Tenders {
         match offload {
             Offload::Multicast => Ok(multicast::tender(Berth::modelled(link, is_rdma))),
 
-            Offload::Aggregate => Err("it has no provider".to_owned()),
+            Offload::Aggregate => Ok(aggregate::tender(Berth::modelled(link, is_rdma))),
 
             Offload::Atomics => Ok(atomics::tender(link)),
 
@@ -56,7 +59,9 @@ pub fn offloads(
         return Ok(Offloads::new(|_| Err("the job is on one node".to_owned())));
     };
     let (link, station) = (network.capabilities().link, berth.station(network, settings));
-    let means = Means { settings, transports, network, link, station, datagram_link: berth.link(link) };
+    let job = bootstrap.gather(&RandomState::new().hash_one(std::process::id()))?[0];
+    let means =
+        Means { settings, transports, network, berth, job, link, station, datagram_link: berth.link(link) };
     let mine: Vec<_> = Offload::ALL.iter().map(|&offload| means.provider(offload)).collect();
     let all: Vec<[u8; Offload::ALL.len()]> =
         bootstrap.gather(&std::array::from_fn(|at| mine[at].is_ok().into()))?;
@@ -77,6 +82,9 @@ struct Means<'a> {
     settings: &'a Settings,
     transports: &'a Transports,
     network: &'a Network,
+    berth: &'a Berth,
+    /// Tells the job from others.
+    job: u64,
     /// The same on all ranks.
     link: Link,
     station: Station,
@@ -94,7 +102,7 @@ impl Means<'_> {
                 self.settings.multicast_groups,
             ))),
 
-            Offload::Aggregate => Err("it has no provider".to_owned()),
+            Offload::Aggregate => Ok(Rc::new(self.aggregate()?)),
 
             Offload::Atomics => {
                 Ok(Rc::new(Atomics::new(self.link, self.network.most_circuits(), self.network.tally_maker())))
@@ -102,6 +110,17 @@ impl Means<'_> {
 
             Offload::Sharp => Ok(Rc::new(self.sharp()?)),
         }
+    }
+
+    fn aggregate(&self) -> Result<Aggregate, String> {
+        let site = self.berth.site().ok_or("it is greeted by UDP, and no IP interface joins the nodes")?;
+        let (udp, ud) = match self.berth {
+            Berth::Udp(_) => (self.station.clone(), None),
+            Berth::Ud(..) => {
+                (Berth::Udp(site.clone()).station(self.network, self.settings), Some(self.station.clone()))
+            }
+        };
+        Ok(Aggregate::new(aggregator::locator(self.settings, &udp), udp, ud, self.datagram_link, self.job))
     }
 
     fn sharp(&self) -> Result<Sharp, String> {

@@ -1,6 +1,7 @@
 //! The runtime's tests. Their ranks are real processes.
 
 mod aborts;
+mod aggregate;
 mod backlog;
 mod bad_input;
 mod bits;

@@ -1,5 +1,6 @@
 //! Runs the real `unisono` binary.
 
+mod aggregate;
 mod arguments;
 mod explain;
 mod gpus;
