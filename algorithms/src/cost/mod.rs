@@ -8,7 +8,7 @@ mod phases;
 use unisono_core::{Kind, Query, Tender};
 
 use crate::Algorithm;
-use model::{Model, Work};
+use model::{Model, RELAY_NS, Work};
 
 /// What a flat algorithm takes, alone or as a hierarchy's phase between nodes.
 struct Crossing {
@@ -48,10 +48,15 @@ impl Algorithm {
 
     /// `sharing` is how many ranks of a node use its NIC, and how many rails they form.
     fn crossing(self, query: &Query, model: &Model, tender: Option<&Tender>, sharing: [u32; 2]) -> Crossing {
-        match self.offload().zip(tender) {
-            Some(offload) => offload::crossing(offload, query, model, sharing),
-            None => Crossing::of(model, self.work(model, query.kind)),
+        let by_hosts = |algorithm: Self| Crossing::of(model, algorithm.work(model, query.kind));
+        let Some(offload) = self.offload().zip(tender) else { return by_hosts(self) };
+        let offloaded = offload::crossing(offload, query, model, sharing);
+        if query.spread.is_some_and(|spread| spread.nodes > 2) {
+            return offloaded;
         }
+        // Between two nodes each byte crosses once anyway, so an offload only adds a hop to a direct exchange.
+        let direct = by_hosts(Self::Direct);
+        Crossing { time: offloaded.time.max(direct.time + RELAY_NS), ..direct }
     }
 
     fn work(self, model: &Model, kind: Kind) -> Work {

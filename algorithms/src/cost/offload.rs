@@ -6,6 +6,10 @@ use super::Crossing;
 use super::model::{Model, RELAY_NS, Work};
 use crate::builders::offloaded::FAN_IN;
 
+/// A host that relays is charged twice for each byte, as it receives and as it sends, though its port does
+/// both at once. A multicast is charged nearly as much, or it would be taken even at half the ports' rate.
+const RELAYING: f64 = 1.75;
+
 /// The crossing of `host.ranks` members, so many of which share a NIC. `host` has the prices of the hosts'
 /// own messages, and `rails` parties cross side by side.
 pub fn crossing(
@@ -31,12 +35,15 @@ pub fn crossing(
     };
     let mut model = Model::new(&Query { ranks: members, link, ..*query });
     model.block = block;
-    let one = model.messages(1, block);
-    let copy = Work { hops: 1.0, path: 2.0 * one, busiest: one, total: f64::from(members) * one };
+    let (one, all) = (model.messages(1, block), f64::from(members));
+    let copy = Work { hops: 1.0, path: 2.0 * one, busiest: RELAYING * one, total: all * one };
     match kind {
         _ if combines => Crossing::of(&model, model.lockstep(1, 2.0 * one)),
         Kind::Broadcast | Kind::Fanout => Crossing::of(&model, copy),
-        Kind::Allgather | Kind::Allgatherv => Crossing::of(&model, model.lockstep(1, copy.total)),
+        Kind::Allgather | Kind::Allgatherv => {
+            let busy = all * model.messages(1, 0.0) + RELAYING * (all - 1.0) * block / bytes_per_ns;
+            Crossing::of(&model, model.lockstep(1, busy))
+        }
         _ => {
             let [up, down] =
                 [Crossing::of(host, host.tree_reduce(FAN_IN, block)), Crossing::of(&model, copy)];
