@@ -24,6 +24,6 @@ pub use device::{Buffer, Description, Device};
 pub use driver::nccl::version as nccl_version;
 pub use driver::{Stream, has_driver, memory_of};
 pub use ledger::NodeMemory;
-pub use routes::{LEFT_OUT, Question, ROUTES, STAGED, best, offers};
+pub use routes::{HOST_BYTES_PER_NS, LAUNCH_NS, LEFT_OUT, Question, ROUTES, STAGED, best, offers};
 pub use staging::Stager;
 pub use survey::{GpuReport, Nvlinks, PairReport, Survey, survey};

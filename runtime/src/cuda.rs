@@ -27,4 +27,6 @@ pub use unisono_cuda::{
     memory_of, nccl_version, survey,
 };
 
-pub use crate::selector::{GpuQuestion as Question, explain_on_gpus as explain, gpu_route as route, staged};
+pub use crate::selector::{
+    GpuQuestion as Question, explain_beside, explain_on_gpus as explain, gpu_route as route, staged,
+};

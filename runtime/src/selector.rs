@@ -4,8 +4,8 @@ mod explain;
 mod offloads;
 
 pub use explain::{
-    Explanation, GpuQuestion, Network, Question, explain, explain_on_gpus, explain_query, explain_reduction,
-    staged,
+    Explanation, GpuQuestion, Network, Question, explain, explain_beside, explain_on_gpus, explain_query,
+    explain_reduction, staged,
 };
 pub use offloads::{Prospects, Tenders};
 use unisono_algorithms::Algorithm;

@@ -15,7 +15,7 @@ use std::rc::Rc;
 
 pub use buffers::Buffers;
 use choice::Route;
-pub use choice::{Question, ROUTES, STAGED, best, offers};
+pub use choice::{HOST_BYTES_PER_NS, LAUNCH_NS, Question, ROUTES, STAGED, best, offers};
 use meeting::Meeting;
 use unisono_core::{Crew, Error, ErrorKind, Op, Order, Result, Script, TeamRank, Terms, Verdict};
 

@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 use std::iter;
 
 use anyhow::{Result, ensure};
-use comfy_table::CellAlignment;
 use unisono::text::show_bytes;
 use unisono::{Explanation, Kind, Network, Op, Query, Question, Scalar, Settings, cuda};
 
 use crate::memory::Memory;
-use crate::output::{counted, print, table};
+use crate::output::{align_right, counted, print, table};
 use crate::run::usable_cores;
 use crate::sizes::{Size, Sweep};
 
@@ -195,7 +194,7 @@ fn print_costs(answers: &[Answer]) -> Result<()> {
     });
     let mut costs = table(rows);
     costs.set_header(iter::once("route").chain(shown.iter().map(|answer| answer.size.as_str())));
-    costs.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+    align_right(&mut costs, 1..);
     Ok(print(format_args!("\nModelled time in us, not measured (* is taken)\n{}", costs.trim_fmt()))?)
 }
 

@@ -9,6 +9,7 @@ mod output;
 mod perf;
 mod probe;
 mod run;
+mod simulate;
 mod sizes;
 mod traffic;
 
@@ -34,6 +35,8 @@ enum Command {
     Explain(explain::Arguments),
     /// Combine the allreduces, reduces and barriers of jobs, on a DPU or a spare host
     Aggregate(aggregate::Arguments),
+    /// Model how long each route takes on a described cluster
+    Simulate(Box<simulate::Arguments>),
 }
 
 fn main() -> ExitCode {
@@ -43,6 +46,7 @@ fn main() -> ExitCode {
         Ok(Command::Probe(arguments)) => probe::main(&arguments),
         Ok(Command::Explain(arguments)) => explain::main(&arguments).map(|()| ExitCode::SUCCESS),
         Ok(Command::Aggregate(arguments)) => aggregate::main(arguments).map(|()| ExitCode::SUCCESS),
+        Ok(Command::Simulate(arguments)) => simulate::main(&arguments).map(|()| ExitCode::SUCCESS),
         Err(error) => return report_usage(&error),
     };
     outcome.unwrap_or_else(|error| {

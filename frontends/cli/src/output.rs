@@ -2,12 +2,20 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::ops::RangeFrom;
 
-use comfy_table::{Row, Table, presets};
+use comfy_table::{CellAlignment, Row, Table, presets};
 use serde::Serialize;
 
 /// The version of the CSV and JSON formats. A new field does not change it; a changed meaning does.
 pub const FORMAT_VERSION: u32 = 1;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Format {
+    Table,
+    Csv,
+    Json,
+}
 
 /// Writes a line to standard error, in one write so that the lines of several ranks do not mix.
 pub fn note(message: impl Display) {
@@ -23,6 +31,13 @@ pub fn print_json(document: &impl Serialize) -> io::Result<()> {
     print(serde_json::to_string_pretty(document)?)
 }
 
+pub fn print_csv(records: impl IntoIterator<Item = impl Serialize>, with_header: bool) -> io::Result<()> {
+    // Through memory, because the csv crate hides the kind of an I/O error, such as a closed pipe.
+    let mut writer = csv::WriterBuilder::new().has_headers(with_header).from_writer(Vec::new());
+    records.into_iter().try_for_each(|record| writer.serialize(record))?;
+    io::stdout().write_all(&writer.into_inner().map_err(csv::IntoInnerError::into_error)?)
+}
+
 /// Whether the reader of our output has seen enough, which is no failure.
 pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
@@ -34,6 +49,13 @@ pub fn table(rows: impl IntoIterator<Item = impl Into<Row>>) -> Table {
     table.load_preset(presets::NOTHING).add_rows(rows);
     table.column_iter_mut().for_each(|column| _ = column.set_padding((2, 0)));
     table
+}
+
+pub fn align_right(table: &mut Table, columns: RangeFrom<usize>) {
+    table
+        .column_iter_mut()
+        .skip(columns.start)
+        .for_each(|column| column.set_cell_alignment(CellAlignment::Right));
 }
 
 /// Escapes whatever would steer a terminal or start a line, for text that another node may have sent.

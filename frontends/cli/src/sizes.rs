@@ -35,15 +35,17 @@ impl Sweep {
         Ok(())
     }
 
-    /// Rounds each size down to whole elements in each block, but not to none, and drops repeats.
-    pub fn sizes(&self, kind: Kind, ranks: u32) -> Vec<Size> {
+    /// Rounds a size down to whole elements in each block, but not to none.
+    pub fn round(&self, kind: Kind, ranks: u32, bytes: u64) -> Size {
         let blocks = if kind.has_wide_source() || kind.has_wide_destination() { ranks } else { 1 };
         let step = self.scalar.size() as u64 * u64::from(blocks);
-        let round = |&bytes: &u64| {
-            let block = if kind.moves_data() && bytes > 0 { (bytes / step).max(1) } else { 0 };
-            Size { bytes: block * step, block }
-        };
-        let mut sizes: Vec<Size> = self.sizes.0.iter().map(round).collect();
+        let block = if kind.moves_data() && bytes > 0 { (bytes / step).max(1) } else { 0 };
+        Size { bytes: block * step, block }
+    }
+
+    /// Rounds each size, and drops repeats.
+    pub fn sizes(&self, kind: Kind, ranks: u32) -> Vec<Size> {
+        let mut sizes: Vec<Size> = self.sizes.0.iter().map(|&bytes| self.round(kind, ranks, bytes)).collect();
         sizes.dedup();
         sizes
     }

@@ -12,6 +12,7 @@ use unisono_shm::Shm;
 use unisono_tcp::Tcp;
 use unisono_verbs::{Rc, Ud};
 
+pub use berth::Berth;
 pub(crate) use gpu::accelerator;
 pub(crate) use joined::Transports;
 pub(crate) use offloads::{modelled, offloads};

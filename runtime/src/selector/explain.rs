@@ -2,7 +2,9 @@
 
 use std::str::FromStr;
 
-use unisono_core::{Error, Kind, Link, Offer, Op, Query, Result, Scalar, Settings, Spread, text};
+use unisono_core::{
+    Capabilities, Error, Kind, Link, Offer, Op, Query, Result, Scalar, Settings, Spread, text,
+};
 
 use super::{Demands, Fabric, Prospects, STAGED, Tenders, choose, gpu_route, offers, refusal, size_class};
 use crate::backends;
@@ -31,11 +33,20 @@ pub enum Network {
 impl Network {
     /// Figures that are typical of it, and not measured.
     pub fn link(self, crowding: f64) -> Link {
-        let link = match self {
-            Self::Tcp => unisono_tcp::capabilities(None).link,
-            Self::Rdma => unisono_verbs::Rc::link(12.0),
-        };
-        Link { crowding, ..link }
+        Link { crowding, ..self.capabilities().link }
+    }
+
+    /// What its transport can do, with such figures.
+    pub fn capabilities(self) -> Capabilities {
+        match self {
+            Self::Tcp => unisono_tcp::capabilities(None),
+            Self::Rdma => unisono_verbs::Rc::capabilities_at(12.0),
+        }
+    }
+
+    /// The speed of the datagrams that offloads send on such a network, if its ports have that link.
+    pub fn datagrams(self, link: Link) -> Link {
+        Link { bytes_per_ns: backends::Berth::modelled(link, self == Self::Rdma).bytes_per_ns, ..link }
     }
 }
 
@@ -126,12 +137,21 @@ pub struct GpuQuestion {
 /// Asks the selector about a call on GPU memory, without loading the driver. The offers are those of the
 /// [`ROUTES`](crate::cuda::ROUTES), and a staged call is said to take `staged/` and then its host route.
 pub fn explain_on_gpus(settings: &Settings, question: &GpuQuestion) -> Explanation {
-    let Explanation { query, chosen: on_host, .. } =
-        explain_reduction(settings, &question.call, question.reduction);
+    let GpuQuestion { call, reduction, gpus } = *question;
+    explain_beside(settings, explain_reduction(settings, &call, reduction), reduction, gpus)
+}
+
+/// The same, given the answer for host memory. The other arguments are a [`GpuQuestion`]'s.
+pub fn explain_beside(
+    settings: &Settings,
+    Explanation { query, chosen: on_host, .. }: Explanation,
+    reduction: Option<(Scalar, Op)>,
+    gpus: Option<u32>,
+) -> Explanation {
     let on_one_node = query.spread.map_or(query.ranks, |spread| spread.largest);
-    let reduction = question.reduction.filter(|_| query.kind.reduces());
+    let reduction = reduction.filter(|_| query.kind.reduces());
     let asked = unisono_cuda::Question {
-        gpus: question.gpus.filter(|&gpus| gpus < on_one_node).map(|gpus| gpus.max(1)),
+        gpus: gpus.filter(|&gpus| gpus < on_one_node).map(|gpus| gpus.max(1)),
         ..unisono_cuda::Question::new(query, reduction, settings.reproducible)
     };
     let allowed = match () {

@@ -79,9 +79,19 @@ impl Rc {
         }
     }
 
+    /// What it offers on such rails.
+    pub fn capabilities_at(bytes_per_ns: f64) -> Capabilities {
+        Capabilities {
+            name: Self::NAME,
+            memory: &[MemoryKind::Host],
+            fragment_bytes: FRAME_BYTES,
+            buffered_bytes: 1 << 20,
+            link: Self::link(bytes_per_ns),
+        }
+    }
+
     /// Makes the queues and buffers of each rail, and no connection. There is at least one port.
     pub fn new(ports: &[Port], me: ContextRank, ranks: u32, cache: Arc<RegistrationCache>) -> Result<Self> {
-        let link = Self::link(ports.iter().map(|port| port.bytes_per_ns).sum());
         Ok(Self {
             links: (0..ranks).map(|_| None).collect(),
             linked: Vec::new(),
@@ -94,13 +104,7 @@ impl Rc {
             },
             gpus: None,
             me,
-            capabilities: Capabilities {
-                name: Self::NAME,
-                memory: &[MemoryKind::Host],
-                fragment_bytes: FRAME_BYTES,
-                buffered_bytes: 1 << 20,
-                link,
-            },
+            capabilities: Self::capabilities_at(ports.iter().map(|port| port.bytes_per_ns).sum()),
             counters: Default::default(),
         })
     }

@@ -23,12 +23,12 @@ use unisono::{Context, Kind, Op, cuda, text};
 
 use crate::exchange::report_once;
 use crate::memory::Memory;
+use crate::output::Format;
 use crate::run::{self, Bind};
 use crate::sizes::Sweep;
 use gpus::Gpus;
 use placement::Placement;
 use plan::{Plan, Shape};
-use report::Format;
 
 const DEFAULT_RANKS: u32 = 2;
 

@@ -1,6 +1,6 @@
 //! Prints a sweep's results and its progress.
 
-use std::io::{self, Write};
+use std::io;
 use std::time::SystemTime;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -15,14 +15,7 @@ use super::timing::Latency;
 use super::workload::Workload;
 use crate::machine::{Machine, value_given};
 use crate::memory::Memory;
-use crate::output::{self, FORMAT_VERSION, counted, plain, print};
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Format {
-    Table,
-    Csv,
-    Json,
-}
+use crate::output::{self, FORMAT_VERSION, Format, counted, plain, print};
 
 /// What all rows of a sweep share.
 #[derive(Serialize)]
@@ -180,10 +173,7 @@ impl<'a> Report<'a> {
 
     fn print_csv_row(&self, row: &Row) -> io::Result<()> {
         let Document { run, machine, results, .. } = &self.document;
-        // Through memory, because the csv crate hides the kind of an I/O error, such as a closed pipe.
-        let mut writer = csv::WriterBuilder::new().has_headers(results.is_empty()).from_writer(Vec::new());
-        writer.serialize((run, machine, row))?;
-        io::stdout().write_all(&writer.into_inner().map_err(csv::IntoInnerError::into_error)?)
+        output::print_csv([(run, machine, row)], results.is_empty())
     }
 
     fn print_table_row(&self, row: &Row) -> io::Result<()> {

@@ -8,4 +8,5 @@ mod launchers;
 mod perf;
 mod probe;
 mod run;
+mod simulate;
 mod support;
