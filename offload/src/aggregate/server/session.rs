@@ -173,8 +173,11 @@ impl Session {
                 (self.seats.get_mut(child).and_then(Option::as_mut).map(|seat| &mut seat.link), "a child")
             }
         };
-        if link.is_some_and(|link| link.stall.note(link.duplex.backlog(), now)) {
+        let Some(link) = link else { return };
+        if link.stall.note(link.duplex.backlog(), now) {
             self.failure = Some(format!("cannot reach {whom}: {BROKEN_WAY}"));
+        } else if link.duplex.has_closed() && self.was_deserted && matches!(way, Way::Child(_)) {
+            self.failure = Some("took a child for dead, since a firewall refused a packet to it".into());
         }
     }
 
@@ -204,9 +207,10 @@ impl Session {
         })
     }
 
-    /// Closes the seats of children that have ended, or have been silent for longer than `patience`. Silence
-    /// alone proves nothing: a rank may be stopped.
+    /// Closes the seats of children that have ended. Silence proves nothing, since a rank may be stopped: only
+    /// if all have been silent for longer than `patience` are they given up.
     pub fn review(&mut self, host: &mut dyn Host, patience: Duration, now: Instant) {
+        let is_silent = self.seats.iter().flatten().all(|seat| now.duration_since(seat.heard_at) >= patience);
         for seat in self.seats.iter_mut().flatten() {
             let duplex = &mut seat.link.duplex;
             if now < seat.review_at || duplex.has_closed() {
@@ -215,7 +219,7 @@ impl Session {
             seat.review_at = now + KNOCKING_INTERVAL;
             if duplex.backlog().is_none() {
                 duplex.ping();
-            } else if now.duration_since(seat.heard_at) >= patience || host.has_ended(&seat.caller) {
+            } else if is_silent || host.has_ended(&seat.caller) {
                 duplex.close(now);
                 self.was_deserted = true;
             }

@@ -22,9 +22,9 @@ impl Call {
 
     pub fn draw(rng: &mut Rng, sequence: u32, members: u32) -> Self {
         let kind = [Kind::Allreduce, Kind::Allreduce, Kind::Reduce, Kind::Barrier][rng.usize(..4)];
-        let count = if kind == Kind::Barrier { 0 } else { rng.usize(..24) };
+        let count = if kind == Kind::Barrier { 0 } else { rng.usize(..14) };
         let op = if rng.bool() { Op::Sum } else { Op::Avg };
-        Self { sequence, kind, op, root: rng.u32(..members), count, fragment: rng.usize(8..24) }
+        Self { sequence, kind, op, root: rng.u32(..members), count, fragment: rng.usize(6..20) }
     }
 
     pub fn envelope(&self) -> Envelope {

@@ -178,6 +178,41 @@ fn senseless_terms_are_refused() {
 }
 
 #[test]
+fn a_child_that_exceeds_its_room_ends_only_its_own_session() {
+    /// The terms' chunks, among a letter's words.
+    const CHUNKS: usize = 9;
+    let mut world = World::with_session(Weather::FAIR, &PAIR);
+    world.tamper = |letter| bytemuck::cast_slice_mut::<_, u32>(bytemuck::bytes_of_mut(letter))[CHUNKS] *= 4;
+    let greedy = world.open(PAIR.nearest, 0, 2, None).unwrap();
+    for first in [0, greedy] {
+        world.begin(first, &PAIR, Call::sum(0, 300_000, 100_000));
+    }
+    world.ranks[greedy + 1].is_stopped = true;
+    world.run();
+    let complaints = complaints(&world);
+    assert_eq!(complaints[..greedy], ["None"; 2]);
+    assert!(complaints[greedy].contains("a child sent more than it has room for"), "{complaints:?}");
+}
+
+#[test]
+fn a_rank_is_waited_for_beyond_the_patience_while_another_runs() {
+    let mut world = World::new(Weather::FAIR, 1, &[None], &Options { patience: MINUTE / 6, ..options() });
+    world.open(PAIR.nearest, 0, 1, None).unwrap();
+    world.begin(0, &PAIR, Call::sum(0, 10, 10));
+    world.ranks[1].is_stopped = true;
+    world.run_for(MINUTE / 2);
+    world.ranks[1].is_stopped = false;
+    world.succeed();
+    // One that is wrongly taken for dead is told so.
+    world.kill(1);
+    world.run_for(MINUTE / 10);
+    world.ranks[1].is_stopped = false;
+    world.begin(0, &PAIR, Call::sum(1, 10, 10));
+    world.run();
+    assert!(complaints(&world).iter().all(|complaint| complaint.contains("took a child for dead")));
+}
+
+#[test]
 fn all_members_hear_of_a_mismatch_and_none_gets_a_sum() {
     for odd in 0..UNEVEN.nearest.len() {
         for change in [|call| Call { op: Op::Max, ..call }, |call| Call { count: 5, ..call }] {

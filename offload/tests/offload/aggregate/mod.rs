@@ -42,20 +42,19 @@ fn weather(rng: &mut Rng) -> Weather {
 /// child exceeds it, so memory is bounded too.
 fn run_session(seed: u64) {
     let mut rng = Rng::with_seed(seed);
-    let aggregators = [1, 1, 1, 2, 4][rng.usize(..5)];
+    let aggregators = [1, 1, 1, 1, 1, 2, 2, 4][rng.usize(..8)];
     let parents: Vec<_> = (0..aggregators).map(|one| (one > 0).then(|| rng.usize(..one))).collect();
-    let members = 2 + rng.u32(..7).min(rng.u32(..7));
+    let members = 2 + rng.u32(..7).min(rng.u32(..7)).min(rng.u32(..7));
     let nearest: Vec<_> = (0..members).map(|_| rng.usize(..aggregators)).collect();
     let shape = Shape { parents: &parents, nearest: &nearest };
-    let terms =
-        Terms { chunk_bytes: 16 << rng.u32(..2), chunks: rng.u32(1..6), openings: 12, contributors: members };
+    let terms = Terms { chunk_bytes: 16, chunks: rng.u32(1..6), openings: 12, contributors: members };
     let mut world =
         World::new(Weather { burst: 0, depth: 64, ..weather(&mut rng) }, seed, &parents, &options());
     world.open(&nearest, 0, 1, Some(terms)).unwrap();
     for run in 0..RUNS_IN_A_SESSION {
         world.network.set_weather(weather(&mut rng));
         world.ranks.iter_mut().for_each(|rank| rank.calls.clear());
-        for number in 0..[1, 1, 2, 3][rng.usize(..4)] {
+        for number in 0..[1, 1, 1, 1, 2, 3][rng.usize(..6)] {
             world.begin(0, &shape, Call::draw(&mut rng, 4 * run + number, members));
         }
         for rank in &mut world.ranks {

@@ -101,6 +101,8 @@ pub struct World {
     addresses: Vec<Address>,
     pub ranks: Vec<Rank>,
     sessions: u8,
+    /// What new members do to the answer that gives them their seat.
+    pub tamper: fn(&mut Letter),
 }
 
 impl World {
@@ -110,7 +112,7 @@ impl World {
         let wires: Vec<_> = parents.iter().map(|_| network.endpoint()).collect();
         let (machines, servers, ranks) = Default::default();
         let addresses = wires.iter().map(Endpoint::address).collect();
-        let mut world = Self { network, machines, servers, addresses, ranks, sessions: 0 };
+        let mut world = Self { network, machines, servers, addresses, ranks, sessions: 0, tamper: |_| {} };
         world.servers = wires
             .into_iter()
             .zip(parents)
@@ -175,8 +177,9 @@ impl World {
             let petition = tree.petition(&greeted[me], &rank.wire);
             rank.caller.join(petition, [self.sessions; 16], job, terms, self.network.now());
         }
-        let joined = self.answers(first)?;
-        for (rank, joined) in self.ranks[first..].iter_mut().zip(&joined) {
+        let mut joined = self.answers(first)?;
+        for (rank, joined) in self.ranks[first..].iter_mut().zip(&mut joined) {
+            (self.tamper)(joined);
             rank.member = Some(Member::new(&rank.contact, joined));
         }
         Ok(first)
