@@ -21,6 +21,7 @@ pub mod signals;
 pub mod standins;
 mod suite;
 mod supervisor;
+pub mod switching;
 mod traffic;
 pub mod triggers;
 

@@ -1,4 +1,4 @@
-//! The tiers that cross nodes: verbs on real NICs or in a virtual machine, and TCP in network namespaces.
+//! The tiers that cross nodes: verbs on real NICs or in a virtual machine, and TCP and UDP in network namespaces.
 
 use anyhow::{Context, Result};
 use serde_json::Value;
@@ -31,16 +31,11 @@ pub fn rdma(shell: &Shell) -> Result<()> {
         let rehearsals = ["every_collective_runs_over_tcp", "a_mapped_handle_may", "gpus_over_tcp"];
         cmd!(shell, "{drop_in} --ignored {rehearsals...}").run()?;
         // In the guest a backtrace takes ten seconds, and a round of remapping some milliseconds.
-        runner = vec![
-            "RUST_BACKTRACE=0",
-            "STALE_PAGES_ROUNDS=1000",
-            VM,
-            "--devices",
-            "3",
-            "--timeout",
-            "1200",
-            "--",
-        ];
+        runner = vec!["RUST_BACKTRACE=0", "STALE_PAGES_ROUNDS=1000", VM];
+        // The offloads' tests give each rank a device, and the aggregator one more.
+        let (devices, seconds) =
+            if shell.var_os("TEST_THOROUGHLY").is_some() { ("9", "3600") } else { ("4", "1200") };
+        runner.extend(["--devices", devices, "--timeout", seconds, "--"]);
     }
     Ok(cmd!(shell, "env {runner...} sh -c {RUN_ALL} sh {OVER_VERBS} {drop_in} {binaries...}")
         .quiet()
@@ -48,7 +43,7 @@ pub fn rdma(shell: &Shell) -> Result<()> {
 }
 
 pub fn namespaces(shell: &Shell) -> Result<()> {
-    debian::ensure(shell, &["iproute2"])?;
+    debian::ensure(shell, &["iproute2", "nftables"])?;
     let is_allowed = |user: &[&str]| cmd!(shell, "unshare --net {user...} true").quiet().output().is_ok();
     if !is_allowed(&[]) && !is_allowed(&["--map-root-user"]) {
         return Err(skip("network namespaces are refused; run it as root, or allow user namespaces".into()));

@@ -4,6 +4,7 @@
 //! host's network is never touched, and nothing is left behind. In a rank, all of this does nothing.
 
 use std::io::{BufRead, BufReader};
+use std::net::IpAddr;
 use std::process::{Child, Stdio};
 
 use testkit::{Job, command, is_rank, is_root, output_of};
@@ -11,7 +12,7 @@ use testkit::{Job, command, is_rank, is_root, output_of};
 pub const INTERFACE: &str = "eth0";
 pub const SUBNET: &str = "10.78.0.0/24";
 
-struct Namespace(Option<Child>);
+pub struct Namespace(Option<Child>);
 
 impl Namespace {
     fn new(unshare: &str) -> Self {
@@ -25,12 +26,12 @@ impl Namespace {
         }))
     }
 
-    fn process(&self) -> u32 {
+    pub fn process(&self) -> u32 {
         self.0.as_ref().map_or(0, Child::id)
     }
 
     /// The wrapper that runs a command inside.
-    fn entry(&self) -> String {
+    pub fn entry(&self) -> String {
         let user = if is_root() { "" } else { "--user --preserve-credentials" };
         format!("nsenter --target {} {user} --net", self.process())
     }
@@ -40,7 +41,7 @@ impl Namespace {
         self.run(&format!("until ip link show {interface} | grep -q 'state UP'; do sleep 0.02; done"));
     }
 
-    fn run(&self, script: &str) -> String {
+    pub fn run(&self, script: &str) -> String {
         if is_rank() { String::new() } else { output_of(command(&self.entry()).args(["sh", "-ec", script])) }
     }
 }
@@ -53,8 +54,8 @@ impl Drop for Namespace {
 }
 
 pub struct Cluster {
-    switch: Namespace,
-    nodes: Vec<Namespace>,
+    pub switch: Namespace,
+    pub nodes: Vec<Namespace>,
 }
 
 impl Cluster {
@@ -68,15 +69,23 @@ impl Cluster {
                 "ip link add port{number} up master switch type veth peer name {INTERFACE} netns {}",
                 node.process()
             ));
-            let address = SUBNET.replace("0/", &format!("{}/", number + 1));
+            let address = Self::address(number);
             node.run(&format!(
-                "ip link set lo up; ip address add {address} dev {INTERFACE}; ip link set {INTERFACE} up"
+                "ip link set lo up; ip address add {address}/24 dev {INTERFACE}; ip link set {INTERFACE} up"
             ));
-            node.wait_for_carrier(INTERFACE);
-            switch.wait_for_carrier(&format!("port{number}"));
             node
         };
-        Self { nodes: (0..nodes).map(plug).collect(), switch }
+        let nodes: Vec<_> = (0..nodes).map(plug).collect();
+        for (number, node) in nodes.iter().enumerate() {
+            node.wait_for_carrier(INTERFACE);
+            switch.wait_for_carrier(&format!("port{number}"));
+        }
+        Self { nodes, switch }
+    }
+
+    /// A node's address in [`SUBNET`].
+    pub fn address(node: u32) -> IpAddr {
+        [10, 78, 0, node as u8 + 1].into()
     }
 
     /// A rank for each entry, which is the number of its node. No setting tells the ranks where they are.
@@ -107,11 +116,5 @@ impl Cluster {
 
     pub fn remove_interface(&self, node: usize) {
         self.switch.run(&format!("ip link del port{node}"));
-    }
-
-    /// As the switch has counted them.
-    pub fn bytes_sent_by(&self, node: usize) -> u64 {
-        let row = self.switch.run(&format!("grep port{node}: /proc/net/dev | cut -d : -f 2"));
-        row.split_whitespace().next().unwrap().parse().unwrap()
     }
 }

@@ -1,6 +1,9 @@
-//! TCP between nodes that are network namespaces. `cargo xtask test namespaces` runs these.
+//! TCP and UDP between nodes that are network namespaces. `cargo xtask test namespaces` runs these.
 
 mod cluster;
+mod datagrams;
+mod offloads;
+mod switch;
 
 use cluster::Cluster;
 use testkit::network::{self, Load, TCP_LOAD, UNEVEN_NODES};

@@ -99,8 +99,7 @@ fn every_route_conforms_on_two_rails() {
 #[test]
 #[ignore = "needs an RDMA port"]
 fn every_route_conforms_on_ud_with_loss_duplication_and_reordering() {
-    // Only delayed packets can be overtaken, and 5% are not delayed.
-    let Some(_netem) = sabotage::netem("loss 5% duplicate 5% delay 1ms reorder 5%") else { return };
+    let Some(_netem) = sabotage::spoil(5) else { return };
     conforms(job(&[0, 1], "ud"), 5, |traffic| traffic.assert_only("ud").assert_used(&["ud/resent"]));
 }
 

@@ -38,9 +38,24 @@ pub fn active_ports() -> Vec<Port> {
 impl Port {
     pub fn packets_sent(&self) -> u64 {
         // Soft-RoCE has only the first.
-        let read = |counter| fs::read_to_string(self.folder.join(counter)).ok();
-        let count = ["hw_counters/sent_pkts", "counters/port_xmit_packets"].into_iter().find_map(read);
-        count.expect("the port counts no packets").trim().parse().unwrap()
+        let count =
+            ["hw_counters/sent_pkts", "counters/port_xmit_packets"].into_iter().find_map(|it| self.count(it));
+        count.expect("the port counts no packets")
+    }
+
+    /// By Soft-RoCE's interface, with all headers.
+    pub fn bytes_sent(&self) -> u64 {
+        let interface = fs::read_to_string(self.folder.join("gid_attrs/ndevs/0")).unwrap();
+        self.count(&format!("/sys/class/net/{}/statistics/tx_bytes", interface.trim())).unwrap()
+    }
+
+    /// How often Soft-RoCE has sent on an RC connection again.
+    pub fn retries(&self) -> u64 {
+        self.count("hw_counters/completer_retry_err").unwrap()
+    }
+
+    fn count(&self, file: &str) -> Option<u64> {
+        fs::read_to_string(self.folder.join(file)).ok()?.trim().parse().ok()
     }
 }
 

@@ -9,5 +9,6 @@ mod fabric;
 mod fallback;
 mod gpus;
 mod lost_ranks;
+mod offloads;
 mod packets;
 mod sabotage;

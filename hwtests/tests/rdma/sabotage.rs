@@ -10,10 +10,16 @@ pub struct Sabotage {
     remedy: String,
 }
 
-/// Treats what nodes 0 and 1 send as `tc netem` does with these options.
+/// Treats what every device sends as `tc netem` does with these options.
 pub fn netem(options: &str) -> Option<Sabotage> {
-    let on_both = |action: &str| format!("for link in eth0 eth1; do tc qdisc {action}; done");
-    Sabotage::new(&on_both(&format!("add dev $link root netem {options}")), on_both("del dev $link root"))
+    let on_all = |action: &str| format!("cd /sys/class/net; for link in eth*; do tc qdisc {action}; done");
+    Sabotage::new(&on_all(&format!("add dev $link root netem {options}")), on_all("del dev $link root"))
+}
+
+/// Loses that percentage of packets, repeats as many, and lets as many overtake others.
+pub fn spoil(percent: u32) -> Option<Sabotage> {
+    // Only delayed packets can be overtaken, and the reordered ones are not delayed.
+    netem(&format!("loss {percent}% duplicate {percent}% delay 1ms reorder {percent}%"))
 }
 
 pub fn port_down() -> Option<Sabotage> {
