@@ -22,7 +22,7 @@ fn job(job: Job, gpus: u32) -> Job {
     on_gpus(job, gpus).env("UNISONO_GPU_SCRATCH", &SCRATCH_BYTES.to_string()).env("UNISONO_TIMEOUT", "100")
 }
 
-fn suite<'a>(context: &'a Context, origin: impl Fn(Purpose<'_>) -> Origin + 'a) -> Suite<'a> {
+pub fn suite<'a>(context: &'a Context, origin: impl Fn(Purpose<'_>) -> Origin + 'a) -> Suite<'a> {
     Suite::new(context).with_gpu(device_number(), origin).adapting(Case::with_few_runs)
 }
 
@@ -40,7 +40,7 @@ fn any_on_gpu(buffer: Purpose<'_>) -> Origin {
 }
 
 /// Left to chance, a team would seldom be all on GPUs, or all but one rank.
-fn anywhere(buffer: Purpose<'_>) -> Origin {
+pub fn anywhere(buffer: Purpose<'_>) -> Origin {
     let Purpose { case, rank, .. } = buffer;
     let is_odd_one = rank == hash(&[case.seed, 1]) as usize % case.ranks();
     match hash(&[case.seed]) % 5 {
@@ -293,7 +293,7 @@ fn tagged_calls_may_be_posted_in_any_order() {
     post_all_at_once(|number| hash(&[rank().into(), number.into()]), true);
 }
 
-fn across_nodes(nodes: &[u32], gpus: u32) -> Job {
+pub fn across_nodes(nodes: &[u32], gpus: u32) -> Job {
     job(Job::on_nodes(nodes), gpus).env("UNISONO_TRANSPORTS", "shm,tcp,cuda")
 }
 

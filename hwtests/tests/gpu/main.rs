@@ -11,5 +11,6 @@ mod gpus;
 mod mixes;
 mod multimem;
 mod nccl;
+mod offloads;
 mod staging;
 mod streams;

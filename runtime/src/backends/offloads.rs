@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
 
-use unisono_core::{Bootstrap, Link, Offload, Offloader, Result, Settings, Tender, Transport};
+use unisono_core::{Bootstrap, Error, Finding, Link, Offload, Offloader, Result, Settings, Transport};
 use unisono_net::Network;
 use unisono_offload::aggregate::{self, Aggregate};
 use unisono_offload::atomics::{self, Atomics};
@@ -13,7 +13,7 @@ use unisono_offload::station::Station;
 
 use super::Transports;
 use super::berth::Berth;
-use crate::aggregator;
+use crate::aggregator::{self, Aggregator};
 use crate::engine::Offloads;
 use crate::selector::Tenders;
 
@@ -35,18 +35,34 @@ fn check(offload: Offload, settings: &Settings, has_atomics: bool) -> Result<(),
 pub fn modelled(settings: &Settings, link: Link, is_rdma: bool) -> Tenders {
     Tenders::new(|offload| {
         check(offload, settings, is_rdma)?;
-        let _ = (link, Tender::over);
         match offload {
             Offload::Multicast => Ok(multicast::tender(Berth::modelled(link, is_rdma))),
-
             Offload::Aggregate => Ok(aggregate::tender(Berth::modelled(link, is_rdma))),
-
             Offload::Atomics => Ok(atomics::tender(link)),
-
             Offload::Sharp if !is_rdma => Err("it needs InfiniBand".to_owned()),
             Offload::Sharp => sharp::availability().map(|()| sharp::tender(link)),
         }
     })
+}
+
+/// What this machine has of each offload, and why not the rest. Only a job can test the fabric.
+pub fn probe(settings: &Settings, has_atomics: bool) -> Vec<Finding> {
+    let find = |offload| {
+        check(offload, settings, has_atomics).map_err(Error::unsupported)?;
+        let purpose = match offload {
+            Offload::Aggregate => return Aggregator::probe(settings),
+            Offload::Multicast => "for broadcast and allgather",
+            Offload::Atomics => "for barrier and short sums",
+            Offload::Sharp => sharp::availability()
+                .map(|()| "for allreduce, barrier and broadcast")
+                .map_err(Error::unsupported)?,
+        };
+        Ok(format!("{purpose}, if it passes a team's test, as `probe` under a launcher shows"))
+    };
+    Offload::ALL
+        .iter()
+        .map(|&offload| Finding { mechanism: offload.into(), outcome: find(offload) })
+        .collect()
 }
 
 /// Every rank of the job calls it. An offload that one rank cannot use is used by none.
@@ -77,7 +93,6 @@ pub fn offloads(
 }
 
 /// What providers are made from.
-#[allow(dead_code)]
 struct Means<'a> {
     settings: &'a Settings,
     transports: &'a Transports,
@@ -101,13 +116,10 @@ impl Means<'_> {
                 self.datagram_link,
                 self.settings.multicast_groups,
             ))),
-
             Offload::Aggregate => Ok(Rc::new(self.aggregate()?)),
-
             Offload::Atomics => {
                 Ok(Rc::new(Atomics::new(self.link, self.network.most_circuits(), self.network.tally_maker())))
             }
-
             Offload::Sharp => Ok(Rc::new(self.sharp()?)),
         }
     }

@@ -8,7 +8,7 @@ use unisono_verbs::{Rc, Ud};
 /// All that this machine offers, and why not the rest.
 #[derive(Clone, Debug)]
 pub struct Survey {
-    /// The findings of each transport.
+    /// The findings of each transport, and under `offload` those of the offloads.
     pub transports: Vec<(&'static str, Vec<Finding>)>,
     /// Every RDMA port, usable or not.
     pub ports: Vec<PortReport>,
@@ -24,8 +24,8 @@ pub fn probe(settings: &Settings) -> Result<Vec<(&'static str, Vec<Finding>)>> {
     Ok(vec![(unisono_shm::NAME, unisono_shm::probe(settings)), (Tcp::NAME, unisono_tcp::probe(settings))])
 }
 
-/// Adds to [`probe`] a transfer on each RDMA port, which takes seconds on one that is broken, and a trial of
-/// the registration cache, which starts its threads.
+/// Adds to [`probe`] a transfer on each RDMA port, which takes seconds on one that is broken, a greeting to the
+/// aggregator, and a trial of the registration cache, which starts its threads.
 pub fn survey(settings: &Settings) -> Result<Survey> {
     let mut transports = probe(settings)?;
     let ports = unisono_verbs::survey(settings);
@@ -39,6 +39,9 @@ pub fn survey(settings: &Settings) -> Result<Survey> {
         let outcome = rails.map(|rails| format!("{purpose}, on {}", rails.join(" and ")));
         transports.push((transport, vec![Finding { mechanism, outcome }]));
     }
+    let has_atomics = super::allowed(settings).contains(&Rc::NAME)
+        && usable.iter().flatten().any(|port| port.rail == Some(0) && port.features.contains(&"atomics"));
+    transports.push(("offload", super::offloads::probe(settings, has_atomics)));
     Ok(Survey {
         transports,
         ports: ports.unwrap_or_default(),

@@ -78,3 +78,23 @@ fn a_cluster_that_cannot_be_is_refused() {
         assert!(ended.code != Some(0) && ended.stderr.contains(advice), "{ended:?}");
     }
 }
+
+#[test]
+fn offloads_compete_on_a_slow_link_and_say_why_they_decline() {
+    let explain = |words: &str, aggregator: &str| {
+        let mut command = unisono(&format!("explain {words} -n 8 --nodes 8 --network tcp --sizes 4M"));
+        command.env("UNISONO_LINK_RATE", "200Mbit").env("UNISONO_AGGREGATOR", aggregator).succeed().stdout
+    };
+    for (words, aggregator, taken, reason) in [
+        ("bcast", "none", "multicast", "it is not an algorithm for this collective"),
+        ("allreduce", "dpu", "aggregate", "it needs RC connections, on NICs that have atomics\n  atomics"),
+        ("allreduce", "none", "ring", "start one with `unisono aggregate`\n  aggregate"),
+        ("allreduce --type long_double", "dpu", "ring", "it has no sum of long_double\n  aggregate"),
+    ] {
+        let text = explain(words, aggregator);
+        assert!(
+            routes_taken(&text)[0].starts_with(&format!("4 MiB {taken}")) && text.contains(reason),
+            "{text}"
+        );
+    }
+}

@@ -100,3 +100,33 @@ fn a_rank_that_never_comes_is_given_up() {
     let ended = on_nodes(&[":", "exec sleep 600"], "probe --timeout 200ms").end();
     assert!(ended.code == Some(1) && ended.stderr.contains("gave up after 1.2s of "), "{ended:?}");
 }
+
+#[test]
+fn a_machine_says_what_each_offload_lacks() {
+    let lines = squeezed(&unisono("probe").env("UNISONO_OFFLOADS", "multicast,aggregate").succeed().stdout);
+    for start in [
+        "offload:multicast usable ",
+        "offload:aggregate unusable UNISONO_AGGREGATOR names no aggregator",
+        "offload:atomics unusable UNISONO_OFFLOADS leaves out atomics",
+    ] {
+        assert!(lines.iter().any(|line| line.starts_with(start)), "{lines:#?}");
+    }
+}
+
+#[test]
+fn a_job_tests_each_offload_and_gives_the_reasons() {
+    let nodes = ["UNISONO_NODE=a", "UNISONO_NODE=b", "UNISONO_NODE=c"];
+    let offloads = &on_nodes(&nodes, "probe").env("UNISONO_TRANSPORTS", "shm,tcp").json()["job"]["offloads"];
+    assert_eq!(offloads["multicast"], json!({"usable": true, "detail": "it passed its test"}));
+    for (offload, reason) in
+        [("aggregate", "UNISONO_AGGREGATOR"), ("atomics", "RC connections"), ("sharp", "")]
+    {
+        let found = &offloads[offload];
+        assert!(found["usable"] == false && found["detail"].as_str().unwrap().contains(reason), "{found}");
+    }
+
+    let table =
+        on_nodes(&["UNISONO_NODE=a", "UNISONO_NODE=b UNISONO_OFFLOADS=none"], "probe").succeed().stdout;
+    let reason = "multicast unusable rank 1 of the job cannot use it; `unisono probe` there says why";
+    assert!(squeezed(&table).contains(&reason.to_owned()), "{table}");
+}

@@ -62,3 +62,19 @@ fn open_mpi_goes_on_alone_when_no_network_comes_up() {
         assert!(job.stdout.contains("collective=allreduce"), "{}", job.stdout);
     }
 }
+
+#[test]
+#[ignore = "needs Open MPI"]
+fn collectives_run_on_multicast_and_on_an_aggregator() {
+    let aggregator = testkit::aggregator::Aggregator::start();
+    let mut launcher = with_drop_in("coll", 3);
+    launcher.env("UNISONO_TRANSPORTS", "tcp");
+    launcher
+        .env("UNISONO_AGGREGATOR", aggregator.address())
+        .env("UNISONO_AGGREGATOR_KEY", aggregator.key_file());
+    launcher
+        .env("UNISONO_ROUTE", "broadcast=multicast,allgather=multicast,barrier=aggregate,reduce=aggregate");
+    let job = run(launcher, "mpi_collectives", "world");
+    assert_eq!(job.assert_ran_at_least_its_tally().declined(), Calls::new());
+    job.assert_used_only(&["tcp", "multicast", "aggregate"]);
+}
