@@ -28,9 +28,10 @@ pub const MOST_LEVELS: usize = 4;
 
 /// What one aggregator that is never the limit would do over that link.
 pub fn tender(link: Link) -> Tender {
-    let latency_ns = 2.0 * (link.latency_ns + link.overhead_ns);
-    Tender { latency_ns, fan_in: MOST_CHILDREN as u64, ..Tender::over(link) }
-        .combining(|scalar, _| can_combine(scalar))
+    // Its packets are a stream's, as those of multicast are, but make two trips.
+    let one_way = crate::multicast::tender(link);
+    let latency_ns = 2.0 * (one_way.latency_ns + one_way.overhead_ns);
+    Tender { latency_ns, fan_in: MOST_CHILDREN as u64, ..one_way }.combining(|scalar, _| can_combine(scalar))
 }
 
 /// A long double has another format on a DPU than on its host.
