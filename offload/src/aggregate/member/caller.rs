@@ -49,8 +49,8 @@ pub struct Caller {
     request: Letter,
     attempt: Option<Attempt>,
     answer: Option<Result<Letter>>,
-    /// How many results the member had when it was last watched, and since when it has waited for another.
-    results: u64,
+    /// The member's results and backlog when it was last watched, and since when neither has moved.
+    progress: (u64, Option<u64>),
     quiet_since: Option<Instant>,
     stall: Stall,
     missing: (Name, Vec<ContextRank>),
@@ -59,9 +59,9 @@ pub struct Caller {
 impl Caller {
     /// It sends nothing yet.
     pub fn new(contact: Contact) -> Result<Self> {
-        let (attempt, answer, results, quiet_since, stall, missing) = Default::default();
+        let (attempt, answer, progress, quiet_since, stall, missing) = Default::default();
         let (mailbox, request) = (draw_number()?, Letter::zeroed());
-        Ok(Self { contact, mailbox, request, attempt, answer, results, quiet_since, stall, missing })
+        Ok(Self { contact, mailbox, request, attempt, answer, progress, quiet_since, stall, missing })
     }
 
     /// What its answers are marked with.
@@ -98,7 +98,8 @@ impl Caller {
 
     /// Asks after the session while the member waits in vain. It fails if no result can come any more.
     pub fn watch(&mut self, pulse: Pulse, now: Instant) -> Result<()> {
-        if std::mem::replace(&mut self.results, pulse.results) != pulse.results || !pulse.is_waiting {
+        let progress = (pulse.results, pulse.backlog);
+        if std::mem::replace(&mut self.progress, progress) != progress || !pulse.is_waiting {
             (self.attempt, self.answer, self.quiet_since) = (None, None, None);
         }
         if let Some(answer) = self.answer.take().transpose()? {
