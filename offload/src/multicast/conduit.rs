@@ -8,13 +8,15 @@ use crate::station::Lease;
 pub struct Way {
     lease: Lease<Member>,
     tender: Tender,
+    /// See [`Member::headway`].
+    headway: u64,
     giving: Vec<u8>,
     taken: Vec<u8>,
 }
 
 impl Way {
     pub fn new(lease: Lease<Member>, tender: Tender) -> Self {
-        Self { lease, tender, giving: Vec::new(), taken: Vec::new() }
+        Self { lease, tender, headway: 0, giving: Vec::new(), taken: Vec::new() }
     }
 }
 
@@ -24,7 +26,10 @@ impl Conduit for Way {
     }
 
     fn poll(&mut self) -> Result<bool, Snag> {
-        Ok(self.lease.poll())
+        // A call that only hears answers to its probes is stuck, and the watchdog must see that.
+        let headway =
+            if self.lease.poll() { self.lease.peek(|member| member.headway()) } else { self.headway };
+        Ok(std::mem::replace(&mut self.headway, headway) != headway)
     }
 
     fn give(&mut self, piece: &Piece, fill: &mut dyn FnMut(&mut [u8]) -> Result<()>) -> Result<bool, Snag> {

@@ -113,13 +113,14 @@ impl Inbox {
     }
 
     /// The [bits](bit_of) of the calls that the origin should hold back, if it may keep so many bytes.
-    pub fn note(&mut self, most_bytes: usize) -> u64 {
+    /// Each of the `gathers` counts as waiting while it has no piece here.
+    pub fn note(&mut self, most_bytes: usize, gathers: &[Key]) -> u64 {
         self.is_crowded = self.unread_bytes > if self.is_crowded { most_bytes / 2 } else { most_bytes };
-        if self.is_crowded {
-            self.starved.iter().fold(u64::MAX, |note, call| note & !bit_of(call))
-        } else {
-            0
+        if !self.is_crowded {
+            return 0;
         }
+        let waiting = self.starved.iter().chain(gathers.iter().filter(|call| self.first(call).is_none()));
+        waiting.fold(u64::MAX, |note, call| note & !bit_of(call))
     }
 
     fn first(&self, call: &Key) -> Option<(u64, u32, u64)> {

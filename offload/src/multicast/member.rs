@@ -58,6 +58,11 @@ pub struct Member {
     spares: Spares,
     /// The first message that came for each call. It shows a member that waits for the wrong root.
     first_heard: FxHashMap<Key, (u16, Envelope)>,
+    /// The calls that run here, and in which all give. Each takes from one origin after another, and only once it
+    /// has given, so members that held back whatever they had not asked for would wait for each other.
+    gathers: Vec<Key>,
+    /// The packets that have come in order, from all origins.
+    delivered: u64,
     has_heard: Vec<bool>,
     must_greet: bool,
     is_closed: bool,
@@ -79,6 +84,8 @@ impl Member {
             stirred: Vec::new(),
             spares: Spares::default(),
             first_heard: FxHashMap::default(),
+            gathers: Vec::new(),
+            delivered: 0,
             has_heard: (0..size).map(|member| member == me).collect(),
             must_greet: false,
             is_closed: false,
@@ -98,6 +105,10 @@ impl Member {
     /// Whether it may give a piece of that call now.
     pub fn has_room(&mut self, call: &Envelope, now: Instant) -> Result<bool, Snag> {
         self.compare(call)?;
+        if do_all_give(call) && !self.gathers.contains(&call.key) {
+            self.gathers.push(call.key);
+            self.visit_all(now, |_| {});
+        }
         let Some(sender) = &mut self.sender else { return Ok(true) };
         let held = sender.notes() & bit_of(&call.key);
         if held != 0 {
@@ -120,8 +131,7 @@ impl Member {
                 terms,
             )
         });
-        let all_give = matches!(call.signature.kind(), Some(Kind::Allgather | Kind::Allgatherv));
-        sender.set_share(terms.depth / if all_give { terms.receivers } else { 1 });
+        sender.set_share(terms.depth / if do_all_give(call) { terms.receivers } else { 1 });
         let head = Head { envelope: call.to_words(), len: bytes.len() as u64 };
         let (first, rest) = bytes.split_at(bytes.len().min(terms.body() - size_of::<Head>()));
         sender.push(&[bytemuck::bytes_of(&head), first]);
@@ -150,13 +160,19 @@ impl Member {
 
     /// Whether some of what that member gave in the call is here.
     pub fn has_come(&self, from: ContextRank, call: &Key) -> bool {
-        let origin = self.number_of(from).and_then(|number| self.origins.get(&number));
-        origin.is_some_and(|origin| origin.inbox.has_some_of(call))
+        let origin = || self.number_of(from).and_then(|number| self.origins.get(&number));
+        self.first_heard.contains_key(call) && origin().is_some_and(|origin| origin.inbox.has_some_of(call))
     }
 
     /// Forgets a call whose pieces it has all given and taken.
     pub fn finish(&mut self, call: &Key) {
         self.first_heard.remove(call);
+        self.gathers.retain(|gather| gather != call);
+    }
+
+    /// Grows whenever data has come, or has reached all receivers. Probes and their answers leave it alone.
+    pub fn headway(&self) -> u64 {
+        self.delivered + self.sender.as_ref().map_or(0, |sender| sender.pushed() - sender.kept() as u64)
     }
 
     /// The members that its own stream waits for.
@@ -190,23 +206,31 @@ impl Member {
             Origin { receiver, inbox: Inbox::default(), is_stirred: false }
         });
         let result = work(origin, &mut self.spares);
-        origin.receiver.set_note(origin.inbox.note(self.charter.unread_bytes), now);
+        origin.receiver.set_note(origin.inbox.note(self.charter.unread_bytes, &self.gathers), now);
         if origin.receiver.deadline().is_some() && !std::mem::replace(&mut origin.is_stirred, true) {
             self.stirred.push(number);
         }
         result
     }
 
+    fn visit_all(&mut self, now: Instant, work: impl Fn(&mut Origin)) {
+        for number in self.origins.keys().copied().collect::<Vec<_>>() {
+            self.visit(number, now, |origin, _| work(origin));
+        }
+    }
+
     fn accept_from_origin(&mut self, header: &Header, body: &[u8], now: Instant) -> bool {
         let (from, mut first_heard) = (header.lane.from, std::mem::take(&mut self.first_heard));
+        let mut delivered = 0;
         let is_useful = self.visit(from, now, |Origin { receiver, inbox, .. }, spares| {
             receiver.accept(header, body, now, |body| {
+                delivered += 1;
                 if let Some(envelope) = inbox.add(body, spares) {
                     first_heard.entry(envelope.key).or_insert((from, envelope));
                 }
             })
         });
-        self.first_heard = first_heard;
+        (self.first_heard, self.delivered) = (first_heard, self.delivered + delivered);
         is_useful
     }
 
@@ -222,6 +246,10 @@ impl Member {
     fn rank_of_receiver(&self, receiver: usize) -> ContextRank {
         self.charter.members.get(TeamRank((receiver + usize::from(receiver >= self.me.into())) as u32))
     }
+}
+
+fn do_all_give(call: &Envelope) -> bool {
+    matches!(call.signature.kind(), Some(Kind::Allgather | Kind::Allgatherv))
 }
 
 impl Tenant for Member {
@@ -273,12 +301,10 @@ impl Tenant for Member {
     fn close(&mut self, now: Instant) {
         self.is_closed = true;
         (self.spares, self.first_heard) = Default::default();
-        for number in self.origins.keys().copied().collect::<Vec<_>>() {
-            self.visit(number, now, |origin, _| {
-                origin.inbox = Inbox::default();
-                origin.receiver.close(now);
-            });
-        }
+        self.visit_all(now, |origin| {
+            origin.inbox = Inbox::default();
+            origin.receiver.close(now);
+        });
     }
 
     fn is_settled(&self) -> bool {

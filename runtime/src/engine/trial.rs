@@ -13,6 +13,7 @@ use unisono_core::{
 };
 
 use super::errands::Company;
+use super::task::Task;
 use super::{Engine, TeamState};
 use crate::executor::{Outcome, Progress, Seat};
 use crate::log::log;
@@ -76,6 +77,20 @@ impl Opened {
         let neighbours = [party.len() - 1, 1].map(|ahead| party[(me + ahead) % party.len()]);
         Some(Seat { conduit: conduit.clone(), root: party[root], neighbours })
     }
+}
+
+/// Fails if the task's call has come by an offload that is not its route.
+pub fn check_other_offloads(task: &Task) -> Outcome<()> {
+    let own = task.extra.as_ref().and_then(|extra| extra.seat.as_ref().or(extra.pipeline.seat()));
+    for trial in task.team().trials.borrow().values() {
+        if let Trial::Over(Ok(opened)) = trial
+            && let (Some(end), Some(seat)) = (&opened.end, opened.seat(0))
+            && own.is_none_or(|own| !Rc::ptr_eq(&own.conduit, &end.conduit))
+        {
+            seat.require_silence(&task.plan.envelope, &end.party)?;
+        }
+    }
+    Ok(())
 }
 
 /// What a rank brings to a trial.

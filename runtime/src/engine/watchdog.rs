@@ -8,7 +8,7 @@ use unisono_core::{
 };
 
 use super::task::{Extra, Stage, Task};
-use super::{Engine, TeamState, roll_call};
+use super::{Engine, TeamState, roll_call, trial};
 use crate::executor::{Fault, Outcome, Progress};
 use crate::log::log;
 use crate::selector;
@@ -36,10 +36,12 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             team.has_warned.set(false);
         }
         let Some(Extra { watch, stage, .. }) = task.extra.as_deref_mut() else { return Ok(()) };
-        if progress != Progress::Stuck || matches!(stage, Stage::Gated(_)) || self.executor.compute.is_busy()
-        {
+        // While a copy or reduction runs, the messages that it reads must stay where they are.
+        let is_stuck = progress == Progress::Stuck && !self.executor.compute.is_busy();
+        if !is_stuck || matches!(stage, Stage::Gated(_)) {
             (watch.stuck_since, watch.absences) = (None, 0);
-            return Ok(());
+            // A trial does not wait for the call's events, and may need early messages moved aside.
+            return if is_stuck && task.must_book() { self.await_peers(task) } else { Ok(()) };
         }
         let now = *now.get_or_insert_with(&self.clock);
         let first_wait = *watch.first_wait.get_or_insert(now);
@@ -151,14 +153,21 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         let is_calling = self.with_mission(task, |_, _, mission| misses_one && mission.stop_calling());
         if is_calling == Some(true) {
             return Ok(());
-        } else if is_calling.is_some() || is_seated || task.must_book() {
-            // It may be waiting for a kernel that will never end, or for an offload that any member holds up.
-            (team.members.iter().filter(|&peer| peer != me))
-                .try_for_each(|peer| self.hear_of_failure(team, peer))?;
-        } else if self.awaited.is_empty() && task.plan.choice.program.is_some() {
+        }
+        // It may be waiting for a kernel that will never end, or for an offload that any member holds up.
+        let needs_all = is_calling.is_some() || is_seated || task.must_book();
+        // A member on another route may have finished, and its message need not be from one that this awaits.
+        if needs_all || !team.trials.borrow().is_empty() {
+            team.members.iter().filter(|&peer| peer != me).try_for_each(|peer| self.hear_from(task, peer))?;
+        }
+        if !task.must_book() {
+            trial::check_other_offloads(task)?;
+        }
+        if !needs_all && self.awaited.is_empty() && task.plan.choice.program.is_some() {
             return Ok(());
         }
         for index in 0..self.awaited.len() {
+            self.executor.mailbox.transport.inquire(self.awaited[index]);
             self.hear_from(task, self.awaited[index])?;
         }
         let absences = &mut self.extra(task).watch.absences;
@@ -171,9 +180,8 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         }
     }
 
-    /// Fails if an awaited peer has reported a failure, or is in another call under the same number.
+    /// Fails if a peer has reported a failure, or is in another call under the same number.
     fn hear_from(&mut self, task: &Task, peer: ContextRank) -> Outcome<()> {
-        self.executor.mailbox.transport.inquire(peer);
         self.hear_of_failure(task.team(), peer)?;
         let (mailbox, ours) = (&mut self.executor.mailbox, task.plan.envelope);
         let announced = match mailbox.transport.inspect(peer) {

@@ -39,6 +39,18 @@ impl Seat {
             conduit.poll().map(|_| origins.any(|from| conduit.has_come(from, &work.envelope.key)))
         })
     }
+
+    /// For a call that takes another route: fails if one of those members has given something under its number.
+    pub fn require_silence(&self, ours: &Envelope, party: &[ContextRank]) -> Outcome<()> {
+        self.enter(ours, |conduit| {
+            let Some(&from) = party.iter().find(|&&from| conduit.has_come(from, &ours.key)) else {
+                return Ok(());
+            };
+            // The conduit refuses this, and says what the other call is.
+            let piece = Piece { envelope: *ours, root: self.root, fragment: 0, len: 0, is_last: true };
+            conduit.take(Some(from), &piece, &mut |_| Ok(())).map(drop)
+        })
+    }
 }
 
 /// The member whose message a step takes from the offload.

@@ -20,5 +20,6 @@ mod providers;
 mod strangers;
 mod teams;
 mod triggers;
+mod unasked;
 
 use testkit::model;
