@@ -25,7 +25,7 @@ struct Target {
 pub struct DeviceTallies {
     post: Arc<Post>,
     name: Channel,
-    /// Absent only while this is dropped.
+    /// Absent only while this is made or dropped.
     region: Option<Region>,
     words: usize,
     /// Each with the number of the latest write that added to its words.
@@ -44,8 +44,8 @@ pub struct Retired {
 
 #[derive(Default)]
 struct Remains {
-    /// The memory and the number of its neighbours, once its owner has done.
-    memory: Option<(Region, usize)>,
+    /// The memory, if it got any, and the number of its neighbours, once its owner has done.
+    memory: Option<(Option<Region>, usize)>,
     have_done: HashSet<ContextRank>,
 }
 
@@ -65,15 +65,18 @@ impl Retired {
 
 impl DeviceTallies {
     pub fn new(post: Arc<Post>, name: Channel, words: usize, neighbours: &[ContextRank]) -> Result<Self> {
-        let region = post.visit(|hub| match &mut hub.wires.circuits {
+        // Made first, so that a failure drops it: the neighbours keep their words until they are told.
+        let neighbours = neighbours.iter().map(|&peer| (peer, 0)).collect();
+        let mut tallies = Self { post, name, region: None, words, neighbours, queued: VecDeque::new() };
+        let region = tallies.post.visit(|hub| match &mut hub.wires.circuits {
             Some(circuits) if circuits.has_atomics() => {
                 circuits.allocate(words * size_of::<u64>(), Purpose::Window)
             }
             Some(_) => Err(Error::unsupported("the NIC has no atomics; name another in UNISONO_DEVICES")),
             None => Err(Error::unsupported("atomics need RC; see `unisono probe`")),
         })?;
-        let neighbours = neighbours.iter().map(|&peer| (peer, 0)).collect();
-        Ok(Self { post, name, region: Some(region), words, neighbours, queued: VecDeque::new() })
+        tallies.region = Some(region);
+        Ok(tallies)
     }
 
     fn region(&self) -> &Region {
@@ -142,7 +145,7 @@ impl Tallies for DeviceTallies {
 
 impl Drop for DeviceTallies {
     fn drop(&mut self) {
-        let memory = self.region.take().map(|region| (region, self.neighbours.len()));
+        let memory = Some((self.region.take(), self.neighbours.len()));
         self.post.visit(|hub| {
             hub.retired.update(self.name, |remains| remains.memory = memory);
             hub.retired

@@ -74,6 +74,8 @@ pub struct Engine<T, C> {
     awaited: Vec<ContextRank>,
     /// When the peers' allowances were last reviewed.
     reviewed: Duration,
+    /// The thread that may be parked until an event happens, or a team fails.
+    sleeper: Option<Thread>,
 }
 
 impl<T: Transport, C: Compute> Engine<T, C> {
@@ -91,6 +93,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             stats: Stats { rank: directory.me, ..Stats::default() },
             awaited: Vec::with_capacity(directory.size().min(1024) as usize),
             reviewed: Duration::ZERO,
+            sleeper: None,
             directory,
             clock,
             queue: Vec::with_capacity(SPARE_EXTRAS),
@@ -184,8 +187,10 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             && self.messages.is_idle()
     }
 
-    /// Has the events that tasks wait for unpark the thread. True if nothing can move until one does.
-    pub fn will_wake(&self, thread: &Thread) -> bool {
+    /// Has the events that tasks wait for, and a team's failure, unpark the thread. True if nothing can move
+    /// until one does.
+    pub fn will_wake(&mut self, thread: &Thread) -> bool {
+        self.sleeper.get_or_insert_with(|| thread.clone());
         // SAFETY: a queued task is kept alive by its owner.
         self.queue.iter().filter(|task| !unsafe { task.as_ref() }.will_wake(thread)).count() == 0
     }

@@ -1,5 +1,6 @@
 //! Looks after tasks that are stuck, and turns faults into errors that every member hears of.
 
+use std::thread::Thread;
 use std::time::Duration;
 
 use unisono_core::settings::LogLevel;
@@ -158,7 +159,13 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         let needs_all = is_calling.is_some() || is_seated || task.must_book();
         // A member on another route may have finished, and its message need not be from one that this awaits.
         if needs_all || !team.trials.borrow().is_empty() {
-            team.members.iter().filter(|&peer| peer != me).try_for_each(|peer| self.hear_from(task, peer))?;
+            for peer in team.members.iter().filter(|&peer| peer != me) {
+                match self.hear_from(task, peer) {
+                    // It may have done its part and ended. If not, a member that awaits it says so.
+                    Err(fault) if is_calling.is_none() && matches!(*fault, Fault::Unreadable(..)) => {}
+                    heard => heard?,
+                }
+            }
         }
         if !task.must_book() {
             trial::check_other_offloads(task)?;
@@ -240,6 +247,8 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             }
         };
         if team.failure.set(cause.clone()).is_ok() {
+            // Calls that wait for their events fail too.
+            self.sleeper.iter().for_each(Thread::unpark);
             let (envelope, report) =
                 (Envelope { key: team.failure_key(), ..task.plan.envelope }, cause.to_bytes());
             for peer in team.members.iter().filter(|&peer| peer != self.directory.me) {

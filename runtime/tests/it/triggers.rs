@@ -83,6 +83,18 @@ fn a_panic_while_the_buffer_is_filled_fails_the_call_on_all_members() {
 }
 
 #[test]
+fn an_armed_call_fails_with_its_team() {
+    Job::new(1).run(|context| {
+        let [mut first, mut second] =
+            [(); 2].map(|()| context.world().persistent((), |()| Ok(Collective::barrier())));
+        let [ended, _] = [&mut first, &mut second].map(|call| call.trigger(&[Event::new()]).unwrap());
+        signals::until(|| naps().0.then_some(()));
+        drop(second);
+        assert_fails(signals::until(|| ended.outcome()), ErrorKind::Aborted, &["the team has failed"]);
+    });
+}
+
+#[test]
 fn a_failure_passes_through_a_counter_to_the_thresholds_not_reached() {
     Job::new(1).run(|context| {
         let (counter, team) = (Counter::new(), duplicate(&context.world()));

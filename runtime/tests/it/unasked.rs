@@ -2,10 +2,10 @@
 
 use std::fs;
 
-use unisono::{Collective, Context, ErrorKind, Event, Kind, Op, Persistent, Single, Team};
+use unisono::{Collective, Context, ErrorKind, Event, Kind, Offload, Op, Persistent, Single, Team};
 
 use crate::harness::aggregator::Aggregator;
-use crate::harness::{Job, Traffic, assert_fails, calls, duplicate, rank, signals, team_of};
+use crate::harness::{Job, Traffic, assert_fails, calls, duplicate, faults, rank, signals, team_of};
 use crate::model::hash;
 
 const FLAT: [u32; 4] = [0, 1, 2, 3];
@@ -187,6 +187,15 @@ fn a_root_that_a_member_holds_up_says_so() {
 }
 
 #[test]
+fn a_failed_trial_blames_only_the_rank_at_fault() {
+    let aggregator = Aggregator::start();
+    aggregator.serve(job(&FLAT)).env_of(2, "UNISONO_AGGREGATOR_KEY", "").run(|context| {
+        let reason = context.world().test_offload(Offload::Aggregate).unwrap_err().to_string();
+        assert!(reason.contains("on rank 2") && !reason.contains("on rank 0"), "{reason}");
+    });
+}
+
+#[test]
 fn short_lived_teams_keep_no_descriptor_or_thread() {
     job(&FLAT).run(|context| {
         let cycle = |teams| {
@@ -198,4 +207,18 @@ fn short_lived_teams_keep_no_descriptor_or_thread() {
         assert!(after[0] < before[0] + 10 && after[1] == before[1], "{before:?} became {after:?}");
         assert_eq!(calls(context, Kind::Broadcast, Some("multicast")), 55);
     });
+}
+
+#[test]
+fn a_killed_rank_is_named_before_and_after_the_trial() {
+    for (victim, is_tested) in [(0, false), (0, true), (3, false), (4, true)] {
+        job(&NESTED).losing(victim, libc::SIGKILL).run(|context| {
+            let (world, mut bytes) = (context.world(), vec![0_u8; 8 << 20]);
+            is_tested.then(|| world.broadcast(&mut bytes, 0).unwrap());
+            signals::meet_progressing("ready", context);
+            (rank() == victim).then(faults::die);
+            let outcome = world.broadcast(&mut bytes, 0).and_then(|()| world.barrier());
+            assert_fails(outcome, ErrorKind::PeerLost, &[&format!("rank {victim} (")]);
+        });
+    }
 }
