@@ -212,7 +212,8 @@ fn short_lived_teams_keep_no_descriptor_or_thread() {
 #[test]
 fn a_killed_rank_is_named_before_and_after_the_trial() {
     for (victim, is_tested) in [(0, false), (0, true), (3, false), (4, true)] {
-        job(&NESTED).losing(victim, libc::SIGKILL).run(|context| {
+        // A survivor that waited at its exit for what nobody wants would outlast the test.
+        job(&NESTED).env("UNISONO_STALL_WARNING", "1000s").losing(victim, libc::SIGKILL).run(|context| {
             let (world, mut bytes) = (context.world(), vec![0_u8; 8 << 20]);
             is_tested.then(|| world.broadcast(&mut bytes, 0).unwrap());
             signals::meet_progressing("ready", context);

@@ -194,6 +194,12 @@ impl Sender {
 
     /// Sends what is due, and says when to call it again, if nothing is pushed or accepted before then.
     pub fn flush(&mut self, wire: &mut dyn Datagrams, now: Instant, counts: &mut Counts) -> Option<Instant> {
+        // No report will come to move the window on, so what is left would be kept for ever.
+        if self.peers.iter().all(Peer::is_closed) {
+            [self.base, self.sealed, self.sent, self.arrived] = [self.pushed(); 4];
+            (self.kept, self.notes) = Default::default();
+            return None;
+        }
         let has_news = std::mem::take(&mut self.has_news);
         if has_news {
             self.take_stock();
