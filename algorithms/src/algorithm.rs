@@ -107,7 +107,10 @@ impl Algorithm {
 
     /// Those that it adds where it has their offloads.
     pub fn offloaded(query: &Query) -> impl Iterator<Item = Self> + use<> {
+        // A SHARP group is meant to have one member on each node.
+        let is_crowded = query.spread.is_some_and(|spread| spread.largest > 1);
         Self::with_hierarchies(Self::OFFLOADED, query)
+            .filter(move |&route| !is_crowded || route != Offloaded(Offload::Sharp))
     }
 
     /// The offload that carries it between nodes, if one does.

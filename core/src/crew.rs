@@ -14,6 +14,7 @@ use crate::{
 
 /// The most that the members hear of one's reason.
 const REASON_BYTES: usize = 400;
+const ON_RANK: &str = "on rank ";
 
 /// A collective that a crew waits for.
 pub struct Errand {
@@ -164,8 +165,10 @@ impl Crew {
         let text: [u8; REASON_BYTES] =
             std::array::from_fn(|at| reason.as_bytes().get(at).copied().unwrap_or(0));
         let text = self.broadcast(text, first as usize).await;
+        let text = String::from_utf8_lossy(&text).trim_end_matches('\0').to_owned();
+        // A reason that a part of the crew has agreed on names its rank already.
         let rank = self.members.get(TeamRank(first as u32));
-        Err(format!("on rank {rank} of the job, {}", String::from_utf8_lossy(&text).trim_end_matches('\0')))
+        Err(if text.starts_with(ON_RANK) { text } else { format!("{ON_RANK}{rank} of the job, {text}") })
     }
 
     /// Waits for something in which every member takes part by other means. The call fails if one has

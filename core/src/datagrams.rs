@@ -42,6 +42,11 @@ pub trait Datagrams: Send {
     /// Undoes one [`Datagrams::join`].
     fn leave(&mut self, group: u32);
 
+    /// Fails if it has broken for good, and so loses every packet.
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Says what to sleep on. The caller receives once more before it sleeps.
     fn arm(&mut self, alarm: &mut Alarm);
 

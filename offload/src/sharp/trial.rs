@@ -3,7 +3,7 @@
 use std::ops::BitAnd;
 use std::thread;
 
-use bytemuck::{Pod, cast_slice, pod_collect_to_vec};
+use bytemuck::{Pod, cast_slice, cast_slice_mut, pod_collect_to_vec};
 use unisono_core::{Error, Link, Op, Result, Scalar, Tender};
 
 use super::group::{Area, Group, NAP};
@@ -14,6 +14,8 @@ use super::shim::{OPS, SCALARS};
 const NEEDED: [(Scalar, Op); 2] = [(Scalar::U64, Op::Max), (Scalar::U32, Op::Sum)];
 const _: () = assert!(SCALARS.len() * OPS.len() <= u64::BITS as usize);
 const ELEMENTS: usize = 8;
+/// Long enough to stream.
+const LONG_BYTES: usize = 64 << 10;
 const AREA: Area = Area::Data(0);
 
 pub struct Findings {
@@ -60,6 +62,7 @@ pub fn run(group: &mut Group) -> Result<Findings> {
         let cause = format_args!("its {op} of {scalar} is missing or wrong; have the fabric checked");
         return Err(Error::system("use SHARP", cause));
     }
+    carry_a_long_message(group)?;
     let arithmetic = listed(allgather(group, &[passed])?.into_iter().fold(passed, BitAnd::bitand)).collect();
     let limited = all.iter().filter(|abilities| abilities.is_streaming == 0 && abilities.window_bytes > 0);
     Ok(Findings { arithmetic, window_bytes: limited.map(|abilities| abilities.window_bytes).min() })
@@ -76,15 +79,36 @@ fn computes(group: &mut Group, scalar: Scalar, op: Op) -> Result<bool> {
     if group.allreduce(AREA, mine.len(), scalar, op).is_err() {
         return Ok(false);
     }
-    while !group.poll()? && group.is_busy(AREA) {
-        group.job().line.check()?;
-        thread::sleep(NAP);
-    }
+    wait(group)?;
     let expected = encode(scalar, |element| {
         let samples = (0..size).map(|rank| sample(scalar, rank, element));
         samples.reduce(|left, right| combine(op, left, right)).unwrap_or_default()
     });
     Ok(group.bytes(AREA, mine.len()) == expected)
+}
+
+/// Streaming takes a lock on the tree only at its first use, and another job may hold that.
+fn carry_a_long_message(group: &mut Group) -> Result<()> {
+    let (rank, size) = (group.job().place.rank as u32, group.job().place.size as u32);
+    cast_slice_mut(group.bytes(AREA, LONG_BYTES)).fill(rank + 1);
+    group.broadcast(AREA, LONG_BYTES, 0)?;
+    wait(group)?;
+    group.allreduce(AREA, LONG_BYTES, Scalar::U32, Op::Sum)?;
+    wait(group)?;
+    match cast_slice(group.bytes(AREA, LONG_BYTES)).iter().all(|&sum: &u32| sum == size) {
+        true => Ok(()),
+        false => {
+            Err(Error::system("use SHARP", "a long message is missing or wrong; have the fabric checked"))
+        }
+    }
+}
+
+fn wait(group: &mut Group) -> Result<()> {
+    while !group.poll()? && group.is_busy(AREA) {
+        group.job().line.check()?;
+        thread::sleep(NAP);
+    }
+    Ok(())
 }
 
 /// Integers of both signs, whose sums overflow. Floats are subnormal, and so add as their bits do.

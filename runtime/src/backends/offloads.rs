@@ -10,12 +10,15 @@ use unisono_offload::atomics::{self, Atomics};
 use unisono_offload::multicast::{self, Multicast};
 use unisono_offload::sharp::{self, Sharp};
 use unisono_offload::station::Station;
+use unisono_verbs::LinkLayer;
 
 use super::Transports;
 use super::berth::Berth;
 use crate::aggregator::{self, Aggregator};
 use crate::engine::Offloads;
 use crate::selector::Tenders;
+
+const NEEDS_INFINIBAND: &str = "it needs InfiniBand";
 
 /// Why the settings and the kind of network rule an offload out.
 fn check(offload: Offload, settings: &Settings, has_atomics: bool) -> Result<(), String> {
@@ -39,7 +42,7 @@ pub fn modelled(settings: &Settings, link: Link, is_rdma: bool) -> Tenders {
             Offload::Multicast => Ok(multicast::tender(Berth::modelled(link, is_rdma))),
             Offload::Aggregate => Ok(aggregate::tender(Berth::modelled(link, is_rdma))),
             Offload::Atomics => Ok(atomics::tender(link)),
-            Offload::Sharp if !is_rdma => Err("it needs InfiniBand".to_owned()),
+            Offload::Sharp if !is_rdma => Err(NEEDS_INFINIBAND.to_owned()),
             Offload::Sharp => sharp::availability().map(|()| sharp::tender(link)),
         }
     })
@@ -139,6 +142,9 @@ impl Means<'_> {
         sharp::availability()?;
         let shm = &self.transports.shm;
         let ports = unisono_verbs::ports(self.settings, shm.machine_rank()).unwrap_or_default();
+        if ports.first().is_some_and(|port| port.link_layer == LinkLayer::Ethernet) {
+            return Err(NEEDS_INFINIBAND.to_owned());
+        }
         Ok(Sharp::new(self.link, ports.first().map(|port| &*port.name), shm.cache().clone()))
     }
 }

@@ -25,6 +25,8 @@ use crate::meeting;
 const MOST_BYTES_PER_NS: f64 = 2.0;
 /// What may wait in the interface's queue before sends are refused.
 const MOST_QUEUED_BYTES: u32 = 1 << 20;
+/// The same for a server, which sends to many at once.
+const MOST_QUEUED_BY_A_SERVER: u32 = 8 << 20;
 /// A sleeper whose send was refused tries again after this time.
 const RETRY: Duration = Duration::from_millis(1);
 /// A wildcard's endpoint starts afresh when it has heard from this many.
@@ -58,14 +60,14 @@ impl Udp {
 
     /// Opens an endpoint of a rank, on a free port.
     pub fn open(site: &Site) -> Result<Self> {
-        crate::socket::on_a_free_port(&site.ports, |port| Self::new(site.clone(), port))
+        crate::socket::on_a_free_port(&site.ports, |port| Self::new(site.clone(), port, MOST_QUEUED_BYTES))
             .map_err(|cause| Error::system(format_args!("open a UDP socket on {}", site.ip), cause))
     }
 
     /// Opens an endpoint at that address, which may be a wildcard. Port 0 is any free one.
     pub fn bind(address: SocketAddr) -> Result<Self> {
         Site::at(address)
-            .and_then(|site| Self::new(site, address.port()))
+            .and_then(|site| Self::new(site, address.port(), MOST_QUEUED_BY_A_SERVER))
             .map_err(|cause| Error::system(format_args!("listen for UDP on {address}"), cause))
     }
 
@@ -88,11 +90,11 @@ impl Udp {
         bytemuck::pod_read_unaligned::<meeting::Address>(&address.0[..size_of::<meeting::Address>()]).into()
     }
 
-    fn new(site: Site, port: u16) -> io::Result<Self> {
+    fn new(site: Site, port: u16, most_queued: u32) -> io::Result<Self> {
         let socket = Socket::bind(SocketAddr::new(site.ip, port), |socket| group::aim(socket, &site))?;
         socket.report_drops()?;
         // A shaper does not report it when it drops a part of a run, so the socket must fill up first.
-        let queued = site.device.shaper.map_or(u32::MAX, |it| it.queue_bytes / 2).min(MOST_QUEUED_BYTES);
+        let queued = site.device.shaper.map_or(u32::MAX, |it| it.queue_bytes / 2).min(most_queued);
         // The kernel doubles it.
         socket.inner.set_send_buffer_size(queued as usize / 2)?;
         let events = epoll::create(epoll::CreateFlags::CLOEXEC)?;

@@ -173,6 +173,10 @@ impl Datagrams for UdEndpoint {
         count
     }
 
+    fn check(&self) -> Result<()> {
+        self.station.outlet.failure.clone().map_or(Ok(()), Err)
+    }
+
     fn join(&mut self, group: u32) -> Result<Address> {
         let name = multicast::name(&self.port, group);
         if !self.memberships.iter().any(|it| it.name == name) {

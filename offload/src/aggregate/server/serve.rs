@@ -9,8 +9,9 @@ use unisono_memory::Bell;
 
 use super::Server;
 
-/// How long it looks for another packet before it sleeps: waking takes longer than a short call.
-const VIGIL: Duration = Duration::from_micros(100);
+/// How long it looks for another packet before it sleeps: waking takes longer than a short call. It does not
+/// yield meanwhile: on a busy machine that would cost it a whole turn, where a sleeper is woken at once.
+const VIGIL: Duration = Duration::from_micros(30);
 
 /// Ends an aggregator's service, from any thread.
 #[derive(Clone)]
@@ -40,7 +41,7 @@ impl Server {
             if self.poll(Instant::now()) {
                 heard_at = Instant::now();
             } else if heard_at.elapsed() < VIGIL {
-                std::thread::yield_now();
+                std::hint::spin_loop();
             } else {
                 self.sleep(bell);
                 heard_at = Instant::now();
