@@ -3,7 +3,7 @@
 use std::cell::{Cell, UnsafeCell};
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
@@ -23,6 +23,10 @@ pub type Hook = Box<dyn Fn() + Send + Sync>;
 const SPINS: u32 = 256;
 /// A wait in which nothing has moved for this long sleeps between its polls.
 const BEFORE_SLEEP: Duration = Duration::from_millis(20);
+/// A yield gives the core only to its own scheduling group, and ranks that were started node by node are each in
+/// their own. So on a crowded machine, a wait for the network sleeps after so many yields in vain.
+const VAIN_YIELDS: u32 = 16;
+const CROWDED_NAP: Duration = Duration::from_micros(200);
 
 pub struct Shared {
     engine: UnsafeCell<HostEngine>,
@@ -33,6 +37,8 @@ pub struct Shared {
     has_work: AtomicBool,
     /// How often to poll for a message before giving others a turn. It is zero where ranks outnumber cores.
     pub spins: u32,
+    /// Yields since anything moved. Absent unless the job is crowded and spans nodes.
+    vain_yields: Option<AtomicU32>,
     hook: Option<Hook>,
     pub progress_thread: OnceLock<Thread>,
 }
@@ -51,8 +57,10 @@ pub struct Held<'a> {
 
 impl Shared {
     pub fn new(engine: HostEngine, is_locked: bool, hook: Option<Hook>) -> Self {
+        let is_crowded = engine.transport().capabilities().link.crowding > 1.0;
         Self {
-            spins: if engine.transport().capabilities().link.crowding > 1.0 { 0 } else { SPINS },
+            spins: if is_crowded { 0 } else { SPINS },
+            vain_yields: (is_crowded && engine.transport().network.is_some()).then(AtomicU32::default),
             engine: UnsafeCell::new(engine),
             lock: if is_locked { Mutex::default().into() } else { OnceLock::new() },
             is_held: Cell::new(false),
@@ -95,6 +103,9 @@ impl Shared {
     fn work(&self, spins: u32) -> bool {
         let mut engine = self.hold();
         let moved = engine.progress(spins);
+        if let Some(yields) = self.vain_yields.as_ref().filter(|_| moved) {
+            yields.store(0, Ordering::Relaxed);
+        }
         while let Some((task, callback, outcome)) = engine.next_ended() {
             drop(engine);
             // SAFETY: the task's owner gave this callback for it.
@@ -167,7 +178,15 @@ impl Shared {
         if idle >= BEFORE_SLEEP {
             thread::sleep(nap(idle));
         } else if self.spins == 0 || idle >= Duration::from_micros(50) {
-            thread::yield_now();
+            self.give_way();
+        }
+    }
+
+    /// Lets others have the core, since nothing has moved.
+    pub fn give_way(&self) {
+        match self.vain_yields.as_ref().map(|yields| yields.fetch_add(1, Ordering::Relaxed)) {
+            Some(VAIN_YIELDS..) if self.has_work.load(Ordering::Relaxed) => thread::sleep(CROWDED_NAP),
+            _ => thread::yield_now(),
         }
     }
 

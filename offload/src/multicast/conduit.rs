@@ -28,7 +28,7 @@ impl Conduit for Way {
     fn poll(&mut self) -> Result<bool, Snag> {
         // A call that only hears answers to its probes is stuck, and the watchdog must see that.
         let headway =
-            if self.lease.poll() { self.lease.peek(|member| member.headway()) } else { self.headway };
+            if self.lease.poll()? { self.lease.peek(|member| member.headway()) } else { self.headway };
         Ok(std::mem::replace(&mut self.headway, headway) != headway)
     }
 

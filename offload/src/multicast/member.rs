@@ -7,11 +7,11 @@ use rustc_hash::FxHashMap;
 use unisono_core::{Address, ContextRank, Datagrams, Envelope, Key, Kind, Piece, RankMap, Snag, TeamRank};
 
 use super::inbox::{Head, Inbox, Spares, bit_of};
-use crate::seal::{self, Header, Lane, Seal, Secret};
+use crate::seal::{Header, Lane, Seal, Secret};
 use crate::station::{Group, Tenant};
 use crate::stream::{Counts, End, FIRST_FREE_KIND, Receiver, Sender, Terms, sooner};
 
-/// A packet without a body, which shows that its sender's multicast arrives.
+/// Shows that its sender's multicast arrives. It is as long as any packet, since some fabrics drop only long ones.
 const GREETING: u8 = FIRST_FREE_KIND;
 /// Sent together, so that a lossy network needs few rounds.
 const GREETINGS: usize = 2;
@@ -279,7 +279,7 @@ impl Tenant for Member {
 
     fn flush(&mut self, wire: &mut dyn Datagrams, now: Instant, counts: &mut Counts) -> Option<Instant> {
         if let (true, Some(group)) = (std::mem::take(&mut self.must_greet), &self.group) {
-            let mut packet = [0; seal::OVERHEAD];
+            let mut packet = vec![0; self.terms.longest];
             self.seal.close(self.lane_to(Lane::EVERYONE), GREETING, 0, &mut packet);
             wire.send(&group.address, &[&packet[..]; GREETINGS]);
         }

@@ -99,7 +99,8 @@ async fn serve(lease: &Lease<Member>, time: Duration, is_content: impl Fn(&mut M
     let end = Instant::now() + time;
     poll_fn(|_| {
         let is_over = Instant::now() >= end;
-        lease.poll();
+        // An endpoint that has broken hears nobody, and so fails the test.
+        lease.poll().ok();
         if is_over || lease.peek(&is_content) { Poll::Ready(()) } else { Poll::Pending }
     })
     .await;

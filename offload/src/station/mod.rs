@@ -150,12 +150,12 @@ impl<T: Tenant> Lease<T> {
     }
 
     /// Receives for all tenants and runs their timers. True if this one has had a useful packet since the
-    /// last time.
-    pub fn poll(&self) -> bool {
+    /// last time. Fails if the endpoint has broken.
+    pub fn poll(&self) -> Result<bool> {
         self.post.attend();
         self.post.visit(|hall, now| {
             hall.poll(now);
-            hall.take_news(self.conduit)
+            hall.wire.check().map(|()| hall.take_news(self.conduit))
         })
     }
 

@@ -309,7 +309,7 @@ fn packets_of_another_job_or_an_earlier_conduit_are_ignored() {
 
 #[test]
 fn a_member_that_multicast_stops_reaching_is_served_by_repairs() {
-    let mut party = Party::roomy(4, Weather { deaf: Some(2), ..Weather::FAIR });
+    let mut party = Party::roomy(4, Weather { deaf: Some((2, 0)), ..Weather::FAIR });
     party.begin_on_all(Call::new(0, None, 300 * KIB, 64 * KIB));
     party.run().unwrap();
     assert!(party.ranks[0].counts.repairs.bytes >= 300 * KIB as u64);

@@ -29,8 +29,10 @@ pub struct Weather {
     pub shaping: Option<(Duration, Duration)>,
     /// The groups that an endpoint can join.
     pub most_groups: usize,
-    /// An endpoint to which the switch passes no multicast.
-    pub deaf: Option<usize>,
+    /// An endpoint to which the switch passes no multicast, but for packets up to that length.
+    pub deaf: Option<(usize, usize)>,
+    /// An endpoint that has broken.
+    pub broken: Option<usize>,
 }
 
 impl Weather {
@@ -46,6 +48,7 @@ impl Weather {
         shaping: None,
         most_groups: usize::MAX,
         deaf: None,
+        broken: None,
     };
 
     /// Some mixture of troubles, with short packets.
@@ -259,7 +262,13 @@ impl Datagrams for Endpoint {
             let Some(departure) = state.depart(self.number, packet.len()) else { continue };
             for port in 0..state.ports.len() {
                 let is_addressed = match to.0[4] {
-                    GROUP => state.ports[port].groups.contains(&number) && state.weather.deaf != Some(port),
+                    GROUP => {
+                        state.ports[port].groups.contains(&number)
+                            && state
+                                .weather
+                                .deaf
+                                .is_none_or(|(deaf, heard)| deaf != port || packet.len() <= heard)
+                    }
                     _ => port == number as usize,
                 };
                 if is_addressed {
@@ -291,6 +300,11 @@ impl Datagrams for Endpoint {
     fn leave(&mut self, group: u32) {
         let groups = &mut self.network.state().ports[self.number].groups;
         groups.remove(groups.iter().position(|&joined| joined == group).expect("it has joined"));
+    }
+
+    fn check(&self) -> Result<()> {
+        let is_broken = self.network.state().weather.broken == Some(self.number);
+        if is_broken { Err(Error::system("send", "the adapter has failed")) } else { Ok(()) }
     }
 
     fn arm(&mut self, alarm: &mut Alarm) {

@@ -149,14 +149,24 @@ fn the_self_test_passes_on_a_lossy_network() {
 }
 
 #[test]
-fn the_self_test_names_a_member_that_multicast_does_not_reach() {
-    run(Weather { deaf: Some(2), ..Weather::FAIR }, FOREVER, |rank| {
+fn the_self_test_names_a_member_that_long_multicast_does_not_reach() {
+    run(Weather { deaf: Some((2, 1000)), ..Weather::FAIR }, FOREVER, |rank| {
         let reason = rank.open(0).err().unwrap();
         assert!(
             reason.contains("rank 2 of the job heard none of rank 0's") && reason.contains("querier"),
             "{reason}"
         );
         assert!(rank.station.groups().is_empty());
+    });
+}
+
+#[test]
+fn an_endpoint_that_breaks_fails_its_conduits() {
+    run(Weather::FAIR, FOREVER, |rank| {
+        let mut conduit = rank.open(0).unwrap();
+        rank.meet();
+        rank.network.set_weather(Weather { broken: Some(1), ..Weather::FAIR });
+        assert_eq!(conduit.poll().is_err(), rank.me == 1);
     });
 }
 

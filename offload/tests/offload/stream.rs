@@ -119,7 +119,7 @@ fn a_stream_goes_on_beyond_what_a_bitmap_covers() {
 
 #[test]
 fn a_lost_last_packet_is_repaired_once() {
-    let mut rig = Rig::new(Weather { deaf: Some(2), ..Weather::FAIR }, 0, 7, true, u64::MAX);
+    let mut rig = Rig::new(Weather { deaf: Some((2, 0)), ..Weather::FAIR }, 0, 7, true, u64::MAX);
     assert!(rig.deliver(1) < Duration::from_millis(5));
     assert_eq!((rig.counts.sent.packets, rig.counts.repairs.packets), (1, 1));
 }

@@ -84,7 +84,7 @@ impl<M: Threading> Context<M> {
     pub fn progress(&self) {
         let shared = self.world.shared();
         if shared.progress(0) == Some(false) && shared.spins == 0 {
-            thread::yield_now();
+            shared.give_way();
         }
     }
 

@@ -144,9 +144,9 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         let (desk, have_come) = (Rc::default(), have_all_come.clone());
         let crew = Crew::new(Rc::clone(&desk), team.members.clone(), team.me, placement, channel);
         let script = async move {
-            agree(&crew, believed.map_or(Ok(()), |(reason, _)| Err(reason))).await?;
+            crew.agree(believed.map_or(Ok(()), |(reason, _)| Err(reason))).await?;
             have_come.set(true);
-            let end = agree(&crew, entry.open(&crew).await).await?;
+            let end = crew.agree(entry.open(&crew).await).await?;
             // Rank 0 is always a gate.
             let tender = end.as_ref().map_or_else(Tender::zeroed, |end| end.conduit.borrow().tender());
             Ok(Opened { tender: crew.broadcast(tender, 0).await, end })
@@ -230,14 +230,6 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             }
         }
     }
-}
-
-/// [`Crew::agree`], for a reason that may have been agreed on before. The rank that repeats it is not to blame.
-async fn agree<T>(crew: &Crew, mine: Result<T, String>) -> Result<T, String> {
-    crew.agree(mine).await.map_err(|reason| match reason.split_once(", ") {
-        Some((_, repeated)) if repeated.starts_with("on rank ") => repeated.to_owned(),
-        _ => reason,
-    })
 }
 
 fn offload_of(route: Algorithm) -> Offload {

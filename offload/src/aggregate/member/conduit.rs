@@ -25,7 +25,7 @@ impl Conduit for Seat {
     }
 
     fn poll(&mut self) -> Result<bool, Snag> {
-        let has_news = self.member.poll();
+        let has_news = self.member.poll()?;
         if self.watched_at.elapsed() < WATCH_INTERVAL {
             return Ok(has_news);
         }

@@ -130,7 +130,8 @@ impl Offloader for Aggregate {
 
 async fn answer(caller: &Lease<Caller>) -> Result<Letter> {
     poll_fn(|_| {
-        caller.poll();
+        // An endpoint that has broken gets no answer.
+        caller.poll().ok();
         caller.peek(Caller::answer).map_or(Poll::Pending, Poll::Ready)
     })
     .await
