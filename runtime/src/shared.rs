@@ -3,7 +3,7 @@
 use std::cell::{Cell, UnsafeCell};
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
@@ -24,9 +24,10 @@ const SPINS: u32 = 256;
 /// A wait in which nothing has moved for this long sleeps between its polls.
 const BEFORE_SLEEP: Duration = Duration::from_millis(20);
 /// A yield gives the core only to its own scheduling group, and ranks that were started node by node are each in
-/// their own. So on a crowded machine, a wait for the network sleeps after so many yields in vain.
-const VAIN_YIELDS: u32 = 16;
-const CROWDED_NAP: Duration = Duration::from_micros(200);
+/// their own. So on a crowded machine, a wait for the network sleeps once it has lasted this long. That is several
+/// naps, so that ranks do not keep each other asleep.
+const BEFORE_CROWDED_NAP: Duration = Duration::from_micros(500);
+const CROWDED_NAP: Duration = Duration::from_micros(100);
 
 pub struct Shared {
     engine: UnsafeCell<HostEngine>,
@@ -37,8 +38,8 @@ pub struct Shared {
     has_work: AtomicBool,
     /// How often to poll for a message before giving others a turn. It is zero where ranks outnumber cores.
     pub spins: u32,
-    /// Yields since anything moved. Absent unless the job is crowded and spans nodes.
-    vain_yields: Option<AtomicU32>,
+    /// When it first gave way after anything had moved. Absent unless the job is crowded and spans nodes.
+    giving_way_since: Option<Mutex<Option<Instant>>>,
     hook: Option<Hook>,
     pub progress_thread: OnceLock<Thread>,
 }
@@ -60,7 +61,7 @@ impl Shared {
         let is_crowded = engine.transport().capabilities().link.crowding > 1.0;
         Self {
             spins: if is_crowded { 0 } else { SPINS },
-            vain_yields: (is_crowded && engine.transport().network.is_some()).then(AtomicU32::default),
+            giving_way_since: (is_crowded && engine.transport().network.is_some()).then(Mutex::default),
             engine: UnsafeCell::new(engine),
             lock: if is_locked { Mutex::default().into() } else { OnceLock::new() },
             is_held: Cell::new(false),
@@ -103,8 +104,8 @@ impl Shared {
     fn work(&self, spins: u32) -> bool {
         let mut engine = self.hold();
         let moved = engine.progress(spins);
-        if let Some(yields) = self.vain_yields.as_ref().filter(|_| moved) {
-            yields.store(0, Ordering::Relaxed);
+        if let Some(since) = self.giving_way_since.as_ref().filter(|_| moved) {
+            *since.lock().unwrap_or_else(PoisonError::into_inner) = None;
         }
         while let Some((task, callback, outcome)) = engine.next_ended() {
             drop(engine);
@@ -184,8 +185,11 @@ impl Shared {
 
     /// Lets others have the core, since nothing has moved.
     pub fn give_way(&self) {
-        match self.vain_yields.as_ref().map(|yields| yields.fetch_add(1, Ordering::Relaxed)) {
-            Some(VAIN_YIELDS..) if self.has_work.load(Ordering::Relaxed) => thread::sleep(CROWDED_NAP),
+        let since = self.giving_way_since.as_ref().filter(|_| self.has_work.load(Ordering::Relaxed));
+        match since.map(|since| {
+            since.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert_with(Instant::now).elapsed()
+        }) {
+            Some(waited) if waited >= BEFORE_CROWDED_NAP => thread::sleep(CROWDED_NAP),
             _ => thread::yield_now(),
         }
     }

@@ -68,6 +68,9 @@ pub fn meet(bootstrap: &mut dyn Bootstrap, settings: &Settings, machine: u64) ->
     site.device.rate = cards.iter().map(|card| card.rate).filter(|&rate| rate > 0.0).reduce(f64::min);
     site.group_port = cards[0].group_port;
     site.has_neighbours = all.iter().filter(|other| other.machine == machine).count() > 1;
+    if site.ip.is_loopback() && site.device.rate.is_none() {
+        site.copies = all.len() as f64;
+    }
     let addresses = cards.iter().map(|card| card.address).collect();
     Ok(Meeting { listener, addresses, secret: cards[0].secret, site })
 }

@@ -110,3 +110,18 @@ fn a_broadcast_arrives_although_its_root_closes_its_context() {
 fn a_broadcast_arrives_while_its_root_computes() {
     root_goes_on_to(|_context| ["taken1", "taken2"].into_iter().for_each(|name| drop(signals::wait(name))));
 }
+
+#[test]
+fn loopback_has_no_switch_so_the_selector_takes_no_multicast() {
+    for ranks in [4, 8] {
+        job(&Vec::from_iter(0..ranks)).run(|context| {
+            let world = context.world();
+            for len in [8, 4 << 10, 1 << 20] {
+                broadcast(&world, len).unwrap();
+                world.allgather(&vec![0_u8; len], &mut vec![0; len * ranks as usize]).unwrap();
+            }
+            world.barrier().unwrap();
+            Traffic::of(context).assert_unused(&["multicast"]);
+        });
+    }
+}

@@ -22,7 +22,9 @@ use self::socket::Socket;
 use crate::meeting;
 
 /// What one core seals and sends, or receives and opens, however fast the link.
-const MOST_BYTES_PER_NS: f64 = 2.0;
+const MOST_BYTES_PER_NS: f64 = 1.0;
+/// A short message costs so many times what it does on TCP, whose reports are the kernel's.
+const OVERHEAD_FACTOR: f64 = 2.0;
 /// What may wait in the interface's queue before sends are refused.
 const MOST_QUEUED_BYTES: u32 = 1 << 20;
 /// The same for a server, which sends to many at once.
@@ -74,7 +76,8 @@ impl Udp {
     /// What UDP offers on interfaces of so many bytes in a nanosecond, if that is known.
     pub fn link_at(rate: Option<f64>) -> Link {
         let bytes_per_ns = rate.map_or(MOST_BYTES_PER_NS, |rate| rate.min(MOST_BYTES_PER_NS));
-        Link { bytes_per_ns, ..crate::capabilities(rate).link }
+        let tcp = crate::capabilities(rate).link;
+        Link { bytes_per_ns, overhead_ns: OVERHEAD_FACTOR * tcp.overhead_ns, ..tcp }
     }
 
     /// The address of whoever listens there.

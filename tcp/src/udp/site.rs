@@ -22,12 +22,19 @@ pub struct Site {
     pub(crate) device: Device,
     /// Whether others on this machine may join the same groups.
     pub(crate) has_neighbours: bool,
+    /// How many copies of a packet its sender's core makes. Only a switch makes them for free.
+    pub(crate) copies: f64,
 }
 
 impl Site {
     /// The speed of its endpoints. It is the same for all ranks of a job.
     pub fn link(&self) -> Link {
-        Udp::link_at(self.device.rate)
+        let link = Udp::link_at(self.device.rate);
+        Link {
+            overhead_ns: link.overhead_ns * self.copies,
+            bytes_per_ns: link.bytes_per_ns / self.copies,
+            ..link
+        }
     }
 
     /// Behind a wildcard, it has the fastest interface's rate and the least MTU.
@@ -38,7 +45,14 @@ impl Site {
         let fastest =
             devices.iter().fold(&devices[0], |best, it| if it.rate > best.rate { it } else { best });
         let device = Device { mtu, ..*fastest };
-        Ok(Self { ip, ports: port..=port, group_port: group::DEFAULT_PORT, device, has_neighbours: true })
+        Ok(Self {
+            ip,
+            ports: port..=port,
+            group_port: group::DEFAULT_PORT,
+            device,
+            has_neighbours: true,
+            copies: 1.0,
+        })
     }
 
     /// The longest packet that IP does not fragment.

@@ -19,7 +19,7 @@ const QKEY: u32 = sys::RDMA_UDP_QKEY;
 /// The queue pair that stands for all of a group's, and the bits of any other's number.
 const GROUP_QPN: u32 = 0xff_ffff;
 /// What one core seals and sends, or receives and opens, however fast the link.
-const MOST_BYTES_PER_NS: f64 = 3.0;
+const MOST_BYTES_PER_NS: f64 = 1.25;
 const MOST_IN_A_RECEIVE: usize = 128;
 /// It starts afresh when it has made this many address handles.
 const MOST_HANDLES: usize = 1 << 14;

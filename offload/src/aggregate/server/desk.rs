@@ -14,7 +14,7 @@ use crate::aggregate::letter::{Berth, Carrier, Cover, Errand, Hop, Letter, Mail,
 /// How long a request for a seat can be repeated.
 const COOKIE_LIFE: Duration = Duration::from_secs(30);
 /// The bytes that one thread opens, combines, seals and sends in a nanosecond.
-const THREAD_RATE: f64 = 1.0;
+const THREAD_RATE: f64 = 0.4;
 const RESTARTED: &str = "does not know the session; it has been restarted";
 
 /// Where a request goes next.
