@@ -86,8 +86,10 @@ impl Cluster {
         if !(1..=MAX_TEAM_SIZE).contains(&ranks) {
             return refuse(format!("a team has 1 to {MAX_TEAM_SIZE} ranks, not {ranks}"));
         }
-        if !(1..=ranks).contains(&nodes) {
-            return refuse(format!("there are more nodes ({nodes}) than ranks ({ranks}), or none"));
+        if nodes == 0 {
+            return refuse("a team needs at least one node".into());
+        } else if nodes > ranks {
+            return refuse(format!("there are more nodes ({nodes}) than ranks ({ranks})"));
         }
         let (fullest, most) = (ranks.div_ceil(nodes), MOST_RANKS_ON_NODE.min(MOST_NEIGHBOURS / ranks));
         if fullest > most {

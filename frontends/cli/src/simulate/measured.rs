@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use csv::StringRecord;
 use serde::Deserialize;
 use unisono::Scalar;
 use unisono_simulate::Measurement;
@@ -65,9 +66,10 @@ pub fn read(paths: &[PathBuf]) -> Result<Vec<Measured>> {
 }
 
 fn read_file(path: &Path) -> Result<Vec<Measured>> {
-    let text = fs::read_to_string(path)?;
-    let text = text.trim_start_matches('\u{feff}');
-    let results = if text.trim_start().starts_with('{') { from_json(text) } else { from_csv(text) }?;
+    // The fields that it reads are ASCII, so the code page does not matter.
+    let text = String::from_utf8_lossy(&fs::read(path)?).replace('\u{feff}', "");
+    ensure!(!text.contains('\0'), "it is UTF-16, or no text at all; save it as UTF-8");
+    let results = if text.trim_start().starts_with('{') { from_json(&text) } else { from_csv(&text) }?;
     ensure!(!results.is_empty(), "it has no results; {EXPECTED}");
     Ok(results)
 }
@@ -83,20 +85,51 @@ fn from_json(text: &str) -> Result<Vec<Measured>> {
     Ok(all)
 }
 
+/// A spreadsheet may have saved it: in other case, under a title, or with semicolons or tabs and decimal commas.
 fn from_csv(text: &str) -> Result<Vec<Measured>> {
-    let mut reader = csv::ReaderBuilder::new().trim(csv::Trim::All).from_reader(text.as_bytes());
-    let headers = reader.headers()?.clone();
+    let text = text.to_lowercase();
+    // The reader would not count blank lines, and no field has a line break.
+    let mut lines = (1..).zip(text.lines().flat_map(|line| line.split('\r')));
+    let column = |name: &str| name.replace(' ', "_");
+    let (_, header) = lines.find(|(_, line)| column(line).contains("format_version")).context(EXPECTED)?;
+    let delimiter = header.bytes().find(|byte| b",;\t".contains(byte)).context(EXPECTED)?;
+    let split = |line: &str| {
+        let mut reader = csv::ReaderBuilder::new();
+        reader.has_headers(false).delimiter(delimiter).trim(csv::Trim::All);
+        reader.from_reader(line.as_bytes()).into_records().next().transpose().map(Option::unwrap_or_default)
+    };
+    let header = split(header)?;
+    let columns: StringRecord = header.iter().map(column).collect();
     let mut all = Vec::new();
-    for record in reader.records() {
-        let record = record.context(EXPECTED)?;
-        if record != headers && !record.as_slice().is_empty() {
-            let run = record.deserialize(Some(&headers)).context(EXPECTED)?;
-            let measured = Measured::new(run, record.deserialize(Some(&headers)).context(EXPECTED)?);
-            all.push(
-                measured
-                    .with_context(|| format!("line {}", record.position().map_or(0, csv::Position::line)))?,
-            );
+    for (number, line) in lines {
+        let record = split(line)?;
+        if record != header && !record.as_slice().is_empty() {
+            all.push(from_record(&record, &columns, delimiter).with_context(|| format!("line {number}"))?);
         }
     }
     Ok(all)
+}
+
+fn from_record(record: &StringRecord, columns: &StringRecord, delimiter: u8) -> Result<Measured> {
+    let (fields, names) = (record.len(), columns.len());
+    ensure!(fields == names, "it has {fields} fields, and the header has {names}");
+    // Between commas, a comma may as well mark thousands.
+    let with_point = |(name, field): (&str, &str)| match name {
+        "median_us" if delimiter != b',' => field.replace(',', "."),
+        _ => field.to_owned(),
+    };
+    let plain: StringRecord = columns.iter().zip(record).map(with_point).collect();
+    let blame = |error: csv::Error| {
+        let csv::ErrorKind::Deserialize { err, .. } = error.kind() else { return error.into() };
+        match err.field().map(|field| field as usize) {
+            Some(field) => anyhow!(
+                "{} is {:?}; write all digits, with a decimal point and no mark for thousands",
+                &columns[field],
+                &record[field]
+            ),
+            None => anyhow!("{err}; {EXPECTED}"),
+        }
+    };
+    let run = plain.deserialize(Some(columns)).map_err(blame)?;
+    Measured::new(run, plain.deserialize(Some(columns)).map_err(blame)?)
 }

@@ -122,11 +122,12 @@ impl Study<'_> {
     fn by_scale(&self, bytes: u64) -> Result<Vec<(u32, Point)>> {
         let units = if self.nodes > 1 { self.nodes } else { self.ranks };
         let point = |halvings: u32| {
-            let (ranks, nodes) = ((units >> halvings) * self.ranks / units, (self.nodes >> halvings).max(1));
+            let halved = |count: u32| count.div_ceil(1 << halvings);
+            let (ranks, nodes) = (halved(units) * self.ranks / units, halved(self.nodes));
             let size = self.arguments.sweep.round(self.kind, ranks, bytes);
             Ok((ranks, self.run(ranks, nodes, &[size])?.remove(0)))
         };
-        (0..units.ilog2().max(1)).rev().map(point).collect()
+        (0..units.next_power_of_two().ilog2().max(1)).rev().map(point).collect()
     }
 
     fn title(&self) -> String {

@@ -50,6 +50,16 @@ fn the_plot_has_a_chart_for_each_level_against_size_and_scale() {
 }
 
 #[test]
+fn the_plot_against_scale_goes_down_to_two_nodes_from_an_odd_number() {
+    let path = scratch("odd.svg");
+    unisono("simulate barrier -n 3 --nodes 3 --plot").arg(&path).succeed();
+    let svg = fs::read_to_string(&path).unwrap();
+    let choices = svg.lines().filter(|line| line.starts_with("<circle")).count();
+    assert_eq!(choices, 2 + 1, "a ring at each scale, and one in the legend:\n{svg}");
+    fs::remove_file(path).unwrap();
+}
+
+#[test]
 fn flags_override_a_file() {
     let path = scratch("cluster.toml");
     fs::write(&path, unisono("simulate --preset ethernet --describe").succeed().stdout).unwrap();
@@ -85,11 +95,49 @@ fn calibration_finds_the_rate() {
 }
 
 #[test]
+fn results_that_a_spreadsheet_has_saved_read_the_same_or_name_the_cause() {
+    let clean = "format_version,ranks,nodes,network,memory,collective,type,bytes,median_us,route\n\
+        1,2,2,tcp,host,allreduce,f32,8,11.327,direct\n\
+        1,2,2,tcp,host,allreduce,f32,4096,7651.5,direct\n";
+    let path = scratch("saved.csv");
+    let compare = |bytes: &[u8]| {
+        fs::write(&path, bytes).unwrap();
+        let mut command = unisono("simulate --format csv --compare");
+        command.arg(&path);
+        command
+    };
+    let expected = compare(clean.as_bytes()).succeed().stdout;
+    let continental = clean.replace(',', ";").replace('.', ",");
+    for saved in [
+        format!("\u{feff}sep=;\r\n{}", continental.replace('\n', "\r\n")),
+        format!("Two nodes, by TCP\n\n{}", continental.replace(';', "\t")),
+        clean.replace(',', "\t").replace('\n', "\r"),
+        clean.to_uppercase().replace("MEDIAN_US", "Median us"),
+        clean.replace('\n', "\n\n  \n,,,\n"),
+    ] {
+        assert_eq!(compare(saved.as_bytes()).succeed().stdout, expected, "{saved:?}");
+    }
+    for (saved, words) in [
+        (clean.replace("7651.5", "\"7,651\"").replace('\n', "\r\n"), "line 3: median_us is \"7,651\""),
+        (continental.replace("7651", "7.651"), "line 3: median_us is \"7.651,5\""),
+        (clean.replace("4096", "4.1E+3").replace('\n', "\n\n"), "line 5: bytes is \"4.1e+3\""),
+        (clean.replace('.', ","), "line 2: it has 11 fields, and the header has 10"),
+        (clean.replace("median_us", "time"), "missing field `median_us`"),
+        (clean.replace("host", "CUDA"), "measure host memory"),
+        (clean.chars().flat_map(|letter| [letter, '\0']).collect(), "save it as UTF-8"),
+    ] {
+        compare(saved.as_bytes()).fail_with(words);
+    }
+    fs::remove_file(path).unwrap();
+}
+
+#[test]
 fn what_is_beyond_it_is_refused() {
     for (arguments, words) in [
         ("allreduce -n 1000000", "1 to 32768 ranks"),
         ("allreduce -n 16k --nodes 2", "use more nodes"),
         ("allreduce -n 4 --nodes 5", "more nodes (5) than ranks"),
+        ("allreduce -n 4 --nodes 0", "at least one node"),
         ("allreduce -n 4 --sizes 2T", "up to 1 TiB"),
         ("allreduce -n 4 --latency 5", "with a unit"),
         ("allreduce -n 4 --preset infiniban", "did you mean \"infiniband\""),
