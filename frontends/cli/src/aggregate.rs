@@ -35,7 +35,7 @@ pub struct Arguments {
     /// The most for one job [default: a quarter of --memory]
     #[arg(long, value_name = "SIZE", value_parser = text::bytes)]
     memory_per_job: Option<u64>,
-    /// The most sessions; a team has one for each rail [default: 1024]
+    /// The most sessions; a team has one for each route and rail [default: 1024]
     #[arg(long, value_name = "COUNT", value_parser = |count: &str| text::integer(count, 1..=1_usize << 20))]
     sessions: Option<usize>,
     /// What it tells jobs that it can take, such as 25Gbit [default: its link's rate, at most 8Gbit]

@@ -32,6 +32,8 @@ pub struct Duplex {
     sender: Option<Sender>,
     receiver: Receiver,
     room: usize,
+    /// The longest message.
+    longest: usize,
 }
 
 impl Duplex {
@@ -39,12 +41,16 @@ impl Duplex {
     pub fn new(side: Side, grant: &Berth, other: Address, depth: u32, terms: &Terms) -> Self {
         let seal = Arc::new(Seal::new(grant.conduit, &grant.secret));
         let (lane, room) = (Lane { from: side as u16, to: 1 - side as u16 }, terms.chunks as usize + SLACK);
-        let longest = (terms.longest() + OVERHEAD).max(stream::SHORTEST_PACKET);
-        let terms =
-            stream::Terms { longest, depth: depth.max(1) as usize, credit: room as u64, receivers: 1 };
+        let longest = terms.longest();
+        let terms = stream::Terms {
+            longest: (longest + OVERHEAD).max(stream::SHORTEST_PACKET),
+            depth: depth.max(1) as usize,
+            credit: room as u64,
+            receivers: 1,
+        };
         let sender = Some(Sender::new(seal.clone(), lane, [other], None, terms));
         let receiver = Receiver::new(seal.clone(), lane, other, terms);
-        Self { seal, lane, sender, receiver, room }
+        Self { seal, lane, sender, receiver, room, longest }
     }
 
     /// The most memory that one end uses for packets.
@@ -67,6 +73,9 @@ impl Duplex {
         let Some((header, body)) = opened else { return Ok(false) };
         if End::of(&header) == Some(End::Sender) {
             return Ok(self.sender.as_mut().is_some_and(|sender| sender.accept(0, &header, body, now)));
+        }
+        if body.len() > self.longest {
+            return Err(Breach("a longer packet than the terms allow"));
         }
         let mut outcome = Ok(());
         let is_useful = self.receiver.accept(&header, body, now, |message| {

@@ -26,6 +26,7 @@ impl Key {
         let (text, stride) = match text {
             [0xef, 0xbb, 0xbf, utf8 @ ..] => (utf8, 1),
             [0xff, 0xfe, utf16 @ ..] => (utf16, 2),
+            [0xfe, 0xff, _, utf16 @ ..] => (utf16, 2),
             _ => (text, 1),
         };
         let text: Vec<u8> =

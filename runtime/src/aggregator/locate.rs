@@ -40,6 +40,12 @@ pub fn resolve(name: &str, from: Option<SocketAddr>) -> Result<SocketAddr> {
     })
 }
 
+/// The same for an aggregator that is to be called.
+pub fn resolve_peer(name: &str, from: Option<SocketAddr>) -> Result<SocketAddr> {
+    let peer = Some(resolve(name, from)?).filter(|peer| peer.port() != 0);
+    peer.ok_or_else(|| Error::invalid("nobody listens on port 0; give the port that the aggregator prints"))
+}
+
 /// Any port on any interface, from which that peer can be reached.
 pub fn wildcard(peer: SocketAddr) -> SocketAddr {
     let ip: IpAddr = if peer.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
@@ -55,7 +61,7 @@ fn contact(settings: &Settings, from: Option<SocketAddr>) -> Result<Contact> {
         settings.aggregator_key.as_ref().ok_or_else(|| unset("UNISONO_AGGREGATOR_KEY names no key"))?;
     let key = Key::read(path, |warning| WARN.call_once(|| log(settings.log, LogLevel::Warn, warning)))
         .map_err(|error| error.within("UNISONO_AGGREGATOR_KEY"))?;
-    let address = resolve(&name, from).map_err(|error| error.within("UNISONO_AGGREGATOR"))?;
+    let address = resolve_peer(&name, from).map_err(|error| error.within("UNISONO_AGGREGATOR"))?;
     Ok(Contact { name, address: Udp::address_of(address), key })
 }
 

@@ -4,7 +4,6 @@ mod host;
 mod locate;
 
 use std::net::SocketAddr;
-
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -80,7 +79,13 @@ impl Aggregator {
         let udp = Udp::bind(locate::resolve(&options.listen, None)?)?;
         let address = Udp::socket_address(&udp.address());
         let parent = options.parent.as_ref().map(|name| {
-            let parent = locate::resolve(name, Some(address)).map_err(|error| error.within("the parent"))?;
+            let parent =
+                locate::resolve_peer(name, Some(address)).map_err(|error| error.within("the parent"))?;
+            if address.ip().is_loopback() && !parent.ip().is_loopback() {
+                log(&format!(
+                    "warning: from {address} it reaches {name} only if that is this host; see --listen"
+                ));
+            }
             Ok(Parent { name: name.clone(), address: Udp::address_of(parent) })
         });
         let (port, ud) = match open_ud(settings) {

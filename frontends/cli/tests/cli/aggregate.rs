@@ -78,6 +78,11 @@ fn it_does_not_start_without_a_good_key_and_address() {
     with_key(anywhere, &key_file("long", KEY.repeat(200), 0o600)).fail_with("more than 4096 bytes");
     with_key(anywhere, &good).arg(&good).fail_with("hold the same key");
     with_key("--listen 127.0.0.1:port", &good).fail_with("is not a known HOST or HOST:PORT");
+    let big_endian: Vec<u8> = format!("\u{feff}{KEY}").encode_utf16().flat_map(u16::to_be_bytes).collect();
+    with_key(anywhere, &good).arg(key_file("big-endian", big_endian, 0o600)).fail_with("hold the same key");
+    with_key(&format!("{anywhere} --parent 127.0.0.1:0"), &good).fail_with("nobody listens on port 0");
+    with_key(&format!("{anywhere} --memory 16"), &good).fail_with("--memory leaves room for no session");
+    with_key(&format!("{anywhere} --memory 8M"), &good).fail_with("--memory-per-job leaves room for no");
     let server = Server::start(&[&good]);
     with_key(&format!("--listen {}", server.1), &good).fail_with("cannot listen for UDP");
 }

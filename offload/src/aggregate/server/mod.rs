@@ -88,6 +88,7 @@ impl Server {
         if options.keys.is_empty() {
             return Err(Error::invalid("an aggregator needs a key, since anybody could use it otherwise"));
         }
+        options.quotas.check()?;
         let (id, cookies) = (draw_number()?, Key::of(&Secret::draw()?.0));
         let (wires, sessions) = ([udp].into_iter().chain(ud).collect(), Sessions::default());
         Ok(Self { options, id, cookies, started_at: now, wires, compute, host, sessions, grumbled_at: None })

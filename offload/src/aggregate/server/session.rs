@@ -19,6 +19,10 @@ const QUIET: Duration = Duration::from_secs(3);
 /// Then its host is asked this often whether it has ended.
 const KNOCKING_INTERVAL: Duration = Duration::from_secs(1);
 
+/// What a child is told that was given up, should it ask after all.
+const WAS_SILENT: &str = "has given the session up: the job was silent for longer than --patience allows";
+const SEEMED_DEAD: &str = "took a child for dead, since a firewall refused a packet to it";
+
 /// An aggregator's endpoints, by [`Carrier`].
 pub type Wires = [Box<dyn Datagrams>];
 
@@ -62,8 +66,8 @@ pub struct Session {
     message: Vec<u8>,
     /// Why it cannot go on, as the rest of a sentence about the aggregator.
     pub failure: Option<String>,
-    /// Some child ended or fell silent without closing.
-    pub was_deserted: bool,
+    /// Why it has given up a child that did not close.
+    pub desertion: Option<&'static str>,
 }
 
 impl Session {
@@ -94,7 +98,7 @@ impl Session {
             pool: Pool::new(letter.terms, children, is_top),
             message: Vec::new(),
             failure: None,
-            was_deserted: false,
+            desertion: None,
         })
     }
 
@@ -170,14 +174,16 @@ impl Session {
                 let ranks = seats.filter_map(|(_, seat)| seat.as_ref()?.rank);
                 let blanks = letter.missing.iter_mut().filter(|rank| **rank == NO_RANK);
                 blanks.zip(ranks).for_each(|(blank, rank)| *blank = rank);
-                (self.seats.get_mut(child).and_then(Option::as_mut).map(|seat| &mut seat.link), "a child")
+                // Anybody can repeat a letter, which then says nothing of the child.
+                let seat = self.seats.get_mut(child).and_then(Option::as_mut);
+                (seat.filter(|seat| seat.caller == letter.hop().caller).map(|seat| &mut seat.link), "a child")
             }
         };
         let Some(link) = link else { return };
         if link.stall.note(link.duplex.backlog(), now) {
             self.failure = Some(format!("cannot reach {whom}: {BROKEN_WAY}"));
-        } else if link.duplex.has_closed() && self.was_deserted && matches!(way, Way::Child(_)) {
-            self.failure = Some("took a child for dead, since a firewall refused a packet to it".into());
+        } else if link.duplex.has_closed() && self.desertion.is_some() && matches!(way, Way::Child(_)) {
+            self.failure = self.desertion.map(Into::into);
         }
     }
 
@@ -221,7 +227,7 @@ impl Session {
                 duplex.ping();
             } else if is_silent || host.has_ended(&seat.caller) {
                 duplex.close(now);
-                self.was_deserted = true;
+                self.desertion = Some(if is_silent { WAS_SILENT } else { SEEMED_DEAD });
             }
         }
     }

@@ -141,13 +141,13 @@ impl Sessions {
         self.numbers.remove(&id);
         match &failure {
             Some(failure) => host.log(format_args!("session {number} failed: this aggregator {failure}")),
-            None if session.was_deserted => {
+            None if session.desertion.is_some() => {
                 host.log(format_args!("session {number} reclaimed: its job has ended or is silent"))
             }
             None => host.log(format_args!("session {number} closed")),
         }
-        let silence = "has given the session up: the job was silent for longer than --patience allows";
-        self.remember(id, failure.unwrap_or_else(|| silence.into()));
+        let farewell = session.desertion.unwrap_or("has closed the session: other members have left it");
+        self.remember(id, failure.unwrap_or_else(|| farewell.into()));
         if let Some(link) = session.into_parent().filter(|_| self.farewells.len() < REMEMBERED) {
             self.farewells.push((link, now + FAREWELL_TIME));
             self.due = sooner(self.due, Some(now + FAREWELL_TIME));

@@ -113,6 +113,10 @@ impl Progress {
         self.is_finished
     }
 
+    pub fn take_nothing(&mut self) {
+        self.taken = self.call.fragments();
+    }
+
     /// Takes each call as far as it goes. A wrong result is a panic.
     pub fn advance(calls: &mut [Self], member: &mut Member) -> Result<(), Snag> {
         for _ in 0..2 {

@@ -6,16 +6,15 @@ use fastrand::Rng;
 use unisono_core::{ContextRank, Datagrams, Op, Snag};
 use unisono_offload::aggregate::{Options, Quotas, Terms};
 
-use super::calls::{Call, Shape};
+use super::calls::Call;
 use super::world::{World, key, options};
-use super::{FLAT, UNEVEN, weather};
+use super::{PAIR, UNEVEN, weather};
 use crate::network::Weather;
 
-const PAIR: Shape = Shape { nearest: &[0, 0], ..FLAT };
 const MINUTE: Duration = Duration::from_secs(60);
 
 #[track_caller]
-fn assert_refused(outcome: Result<usize, String>, words: &str) {
+pub fn assert_refused(outcome: Result<usize, String>, words: &str) {
     assert!(
         outcome.as_ref().is_err_and(|reason| reason.contains(words)),
         "expected {words:?} in {outcome:?}"
@@ -210,6 +209,17 @@ fn a_rank_is_waited_for_beyond_the_patience_while_another_runs() {
     world.begin(0, &PAIR, Call::sum(1, 10, 10));
     world.run();
     assert!(complaints(&world).iter().all(|complaint| complaint.contains("took a child for dead")));
+}
+
+#[test]
+fn a_job_that_is_wrongly_taken_for_dead_is_told_why() {
+    let mut world = World::with_session(Weather::FAIR, &PAIR);
+    (0..2).for_each(|rank| world.kill(rank));
+    world.run_for(MINUTE / 10);
+    world.ranks[0].is_stopped = false;
+    world.begin(0, &PAIR, Call::sum(0, 10, 10));
+    world.run();
+    assert!(complaints(&world)[0].contains("firewall"), "{:?}", complaints(&world));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod calls;
 mod failures;
+mod neighbours;
 mod world;
 
 use std::time::Duration;
@@ -17,6 +18,7 @@ use world::{World, options};
 const KIB: usize = 1 << 10;
 const RUNS_IN_A_SESSION: u32 = 100;
 const FLAT: Shape = Shape { parents: &[None], nearest: &[0; 8] };
+const PAIR: Shape = Shape { nearest: &[0, 0], ..FLAT };
 /// The top has a rank and two aggregators as its children, and one of those a rank and an aggregator.
 const UNEVEN: Shape = Shape { parents: &[None, Some(0), Some(0), Some(1)], nearest: &[3, 0, 2, 1, 3, 2] };
 
@@ -105,7 +107,7 @@ fn only_the_root_of_a_reduce_is_sent_the_data() {
 
 #[test]
 fn hundreds_of_calls_may_be_held_back_and_a_long_one_keeps_little() {
-    let shape = Shape { nearest: &[0, 0], ..FLAT };
+    let shape = PAIR;
     let mut world = World::with_session(Weather::FAIR, &shape);
     world.begin(0, &shape, Call::sum(0, 2048 * KIB, 16 * KIB));
     (1..700).for_each(|sequence| world.begin(0, &shape, Call::sum(sequence, 100, 100)));

@@ -4,11 +4,12 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use bytemuck::{Zeroable, pod_read_unaligned};
 use unisono_core::{Address, Datagrams, Error, Snag};
 use unisono_offload::aggregate::{
     Caller, Chain, Contact, Host, Key, Letter, Member, Options, Parent, Quotas, Server, Terms, Tree,
 };
-use unisono_offload::seal::Header;
+use unisono_offload::seal::{Header, Seal};
 use unisono_offload::station::Tenant;
 use unisono_offload::stream::{Counts, sooner};
 use unisono_reduce::HostCompute;
@@ -55,6 +56,8 @@ impl Host for Machines {
 pub struct Rank {
     pub wire: Endpoint,
     contact: Contact,
+    /// The answer that gave it its seat.
+    joined: Letter,
     pub caller: Caller,
     pub member: Option<Member>,
     pub calls: Vec<Progress>,
@@ -69,6 +72,14 @@ pub struct Rank {
 impl Rank {
     pub fn is_busy(&self) -> bool {
         self.failure.is_none() && !self.calls.iter().all(Progress::is_finished)
+    }
+
+    /// Has its stream's packets go to another address from the start, and returns what opens them.
+    pub fn divert(&mut self, address: Address) -> Seal {
+        self.member = Some(Member::new(&Contact { address, ..self.contact.clone() }, &self.joined));
+        // The berth's conduit and secret, where the manual says that they are.
+        let berth = &bytemuck::bytes_of(&self.joined)[96..];
+        Seal::new(pod_read_unaligned(&berth[40..48]), &pod_read_unaligned(&berth[48..64]))
     }
 
     fn step(&mut self, now: Instant) -> Option<Instant> {
@@ -103,6 +114,8 @@ pub struct World {
     sessions: u8,
     /// What new members do to the answer that gives them their seat.
     pub tamper: fn(&mut Letter),
+    /// And to their requests for it.
+    pub forge: Box<dyn FnMut(&mut Letter)>,
 }
 
 impl World {
@@ -112,7 +125,8 @@ impl World {
         let wires: Vec<_> = parents.iter().map(|_| network.endpoint()).collect();
         let (machines, servers, ranks) = Default::default();
         let addresses = wires.iter().map(Endpoint::address).collect();
-        let mut world = Self { network, machines, servers, addresses, ranks, sessions: 0, tamper: |_| {} };
+        let (tamper, forge) = (|_: &mut Letter| {}, Box::new(|_: &mut Letter| {}));
+        let mut world = Self { network, machines, servers, addresses, ranks, sessions: 0, tamper, forge };
         world.servers = wires
             .into_iter()
             .zip(parents)
@@ -158,6 +172,7 @@ impl World {
             self.ranks.push(Rank {
                 wire,
                 contact,
+                joined: Letter::zeroed(),
                 caller,
                 member,
                 calls,
@@ -174,13 +189,14 @@ impl World {
         for (me, rank) in self.ranks[first..].iter_mut().enumerate() {
             let tree = Tree::new(&chains, me)?;
             let terms = terms.unwrap_or(Terms::new(tree.longest, nearest.len() as u32));
-            let petition = tree.petition(&greeted[me], &rank.wire);
+            let mut petition = tree.petition(&greeted[me], &rank.wire);
+            (self.forge)(&mut petition);
             rank.caller.join(petition, [self.sessions; 16], job, terms, self.network.now());
         }
         let mut joined = self.answers(first)?;
         for (rank, joined) in self.ranks[first..].iter_mut().zip(&mut joined) {
             (self.tamper)(joined);
-            rank.member = Some(Member::new(&rank.contact, joined));
+            (rank.member, rank.joined) = (Some(Member::new(&rank.contact, joined)), *joined);
         }
         Ok(first)
     }
