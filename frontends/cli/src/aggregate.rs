@@ -38,7 +38,7 @@ pub struct Arguments {
     /// The most sessions; a team has one for each route and rail [default: 1024]
     #[arg(long, value_name = "COUNT", value_parser = |count: &str| text::integer(count, 1..=1_usize << 20))]
     sessions: Option<usize>,
-    /// What it tells jobs that it can take, such as 25Gbit [default: its link's rate, at most 8Gbit]
+    /// What it tells jobs that it can take, such as 25Gbit [default: its link's rate, at most 3.2Gbit]
     #[arg(long, value_parser = text::rate)]
     rate: Option<f64>,
     /// How long to keep the session of a job that is silent, but not known to have ended [default: 1h]
