@@ -59,8 +59,8 @@ fn a_shaper_sets_the_rate_and_refuses_packets_rather_than_drop_them() {
     cluster.shape(1, 80);
     cluster.job(&[0, 1]).run(|context| {
         let (mut udp, to) = endpoint(context);
-        // A veth says that it runs at 10 Gbit/s.
-        assert_eq!((udp.link().bytes_per_ns, udp.longest()), ([0.01, 1.25][rank() as usize], 1472));
+        // A veth says that it runs at 10 Gbit/s, which is more than a core can seal.
+        assert_eq!((udp.link().bytes_per_ns, udp.longest()), ([0.01, 1.0][rank() as usize], 1472));
         let numbers = numbers_that_come(context, &mut udp, &to, 2000);
         assert!(rank() == 0 || numbers.len() == 2000, "{} came", numbers.len());
     });
