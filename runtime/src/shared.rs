@@ -186,12 +186,11 @@ impl Shared {
     /// Lets others have the core, since nothing has moved.
     pub fn give_way(&self) {
         let since = self.giving_way_since.as_ref().filter(|_| self.has_work.load(Ordering::Relaxed));
-        match since.map(|since| {
-            since.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert_with(Instant::now).elapsed()
-        }) {
-            Some(waited) if waited >= BEFORE_CROWDED_NAP => thread::sleep(CROWDED_NAP),
-            _ => thread::yield_now(),
-        }
+        let has_waited_long = since.is_some_and(|since| {
+            let mut since = since.lock().unwrap_or_else(PoisonError::into_inner);
+            since.get_or_insert_with(Instant::now).elapsed() >= BEFORE_CROWDED_NAP
+        });
+        if has_waited_long { thread::sleep(CROWDED_NAP) } else { thread::yield_now() }
     }
 
     /// The progress thread's life. It leaves callbacks to the program's own threads.

@@ -79,7 +79,7 @@ impl<M: Threading> Context<M> {
     }
 
     /// Advances every request as far as it goes without waiting. Where ranks outnumber cores and
-    /// nothing can move, it yields the core.
+    /// nothing can move, it yields the core, or in a long wait for the network sleeps for 0.1 ms.
     #[inline]
     pub fn progress(&self) {
         let shared = self.world.shared();

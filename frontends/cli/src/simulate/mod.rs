@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::ArgGroup;
 use unisono::{Kind, Op, Settings, text};
-use unisono_simulate::{Call, Cluster, Point, Survey};
+use unisono_simulate::{Call, Cluster, Key, Point, Survey};
 
 use crate::memory::Memory;
 use crate::output::{Format, counted, print};
@@ -92,7 +92,11 @@ fn simulate(arguments: &Arguments, cluster: &Cluster, kind: Kind, ranks: u32) ->
         arguments.sweep.check_op(arguments.op)?;
     }
     let nodes = arguments.nodes.unwrap_or(cluster.nodes_for(ranks));
-    Cluster::place(ranks, nodes)?;
+    let fullest = Cluster::place(ranks, nodes)?.largest();
+    let cluster = &mut cluster.clone();
+    if arguments.nodes.is_some() {
+        cluster.set(Key::RanksPerNode, &fullest.to_string())?;
+    }
     let sizes = arguments.sweep.sizes(kind, ranks);
     ensure!(sizes.len() <= MOST_SIZES, "at most {MOST_SIZES} sizes are simulated, not {}", sizes.len());
     // A collective without buffers is the same in any memory.

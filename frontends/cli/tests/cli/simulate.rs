@@ -147,3 +147,9 @@ fn what_is_beyond_it_is_refused() {
         unisono(&format!("simulate {arguments}")).fail_with(words);
     }
 }
+
+#[test]
+fn the_description_has_the_ranks_of_a_node_that_were_simulated() {
+    let text = unisono("simulate barrier -n 12 --nodes 4").succeed().stdout;
+    assert!(text.contains("ranks_per_node=3 "), "{text}");
+}
