@@ -6,9 +6,10 @@ use std::ptr::slice_from_raw_parts;
 use unisono_core::{Action, Atomic, ContextRank, Error, Keys, Purpose, Result, Ticket};
 
 use crate::bounce::Site;
-use crate::frame::{self, Frame, Place, Request};
+use crate::frame::{Frame, Place, Request};
 use crate::hub::Hub;
 use crate::peer::cost;
+use crate::update::Update;
 use crate::windows::RemoteWindow;
 
 /// How many parts of one get may be on their way.
@@ -21,17 +22,40 @@ pub enum Job {
     Put(*const [u8]),
     /// Reads to here.
     Get(*mut [u8]),
-    /// Updates a word, and stores its old value.
-    Atomic {
-        /// The update.
-        atomic: Atomic,
-        /// Where the old value goes.
-        old: *mut u64,
-        /// The target's device applies it, and not its CPU. The two need not agree.
-        by_device: bool,
-    },
-    /// Ends when the puts to the peer that had ended before it began have arrived.
+    /// Has the target's CPU update a word of this length, and stores its old value here. With a null address it
+    /// ends as a put does.
+    Update(Update, *mut [u8]),
+    /// The same by the target's device. The two need not agree.
+    DeviceAtomic(Atomic, *mut u64),
+    /// Ends when the puts and updates for the peer that had ended before it began have arrived.
     Flush,
+}
+
+impl Job {
+    /// What a message calls it.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Put(_) => "put",
+            Self::Get(_) => "get",
+            Self::Update(..) | Self::DeviceAtomic(..) => "atomic",
+            Self::Flush => "flush",
+        }
+    }
+
+    /// Whether it may have yet to take effect when its errand has ended.
+    pub fn outlasts_its_errand(&self) -> bool {
+        matches!(self, Self::Put(_)) || self.memory().is_null()
+    }
+
+    /// The caller's memory.
+    fn memory(&self) -> *mut [u8] {
+        match *self {
+            Self::Put(from) => from.cast_mut(),
+            Self::Get(into) | Self::Update(_, into) => into,
+            Self::DeviceAtomic(_, old) => std::ptr::slice_from_raw_parts_mut(old.cast(), size_of::<u64>()),
+            Self::Flush => &mut [],
+        }
+    }
 }
 
 /// A one-sided operation in progress.
@@ -111,14 +135,14 @@ impl Errand {
         self.peer
     }
 
-    /// The caller's memory.
-    fn memory(&self) -> *mut [u8] {
-        match self.job {
-            Job::Put(from) => from.cast_mut(),
-            Job::Get(into) => into,
-            Job::Atomic { old, .. } => std::ptr::slice_from_raw_parts_mut(old.cast(), size_of::<u64>()),
-            Job::Flush => &mut [],
-        }
+    /// What it is to do.
+    pub fn job(&self) -> Job {
+        self.job
+    }
+
+    /// Whether its peer will see all of it without a further [advance](crate::Network::advance).
+    pub fn is_under_way(&self) -> bool {
+        matches!(self.job, Job::Get(_)) || self.started == Some(self.job.memory().len())
     }
 }
 
@@ -128,7 +152,7 @@ impl Hub {
     /// # Safety
     /// Its memory is valid until then.
     pub unsafe fn advance(&mut self, errand: &mut Errand) -> Result<bool> {
-        let (peer, len) = (errand.peer, errand.memory().len());
+        let (peer, len) = (errand.peer, errand.job.memory().len());
         if errand.started.is_none() && matches!(errand.job, Job::Flush) {
             self.begin_flush(errand);
         }
@@ -213,12 +237,13 @@ impl Hub {
     /// # Safety
     /// As for [`Hub::advance`].
     unsafe fn start_part(&mut self, errand: &mut Errand) -> Result<usize> {
-        let (peer, done, all) = (errand.peer, errand.started.unwrap_or(0), errand.memory());
+        let (peer, done, all) = (errand.peer, errand.started.unwrap_or(0), errand.job.memory());
         let rest = std::ptr::slice_from_raw_parts_mut(all.cast::<u8>().wrapping_add(done), all.len() - done);
         let place = Place { window: errand.window.id, offset: (errand.offset + done) as u64 };
         let by_device = match errand.job {
-            Job::Atomic { by_device: true, .. } if !self.insist(peer) => return Ok(0),
-            Job::Atomic { by_device, .. } => by_device,
+            Job::DeviceAtomic(..) if !self.insist(peer) => return Ok(0),
+            Job::DeviceAtomic(..) => true,
+            Job::Update(..) => false,
             _ if errand.window.address == 0 => false,
             _ if !self.may_carry(peer) => return Ok(0),
             _ => self.peer(peer).circuit.is_up(),
@@ -247,20 +272,19 @@ impl Hub {
         rest: *mut [u8],
     ) -> (usize, Option<Wait>) {
         let len = rest.len().min(self.frame_bytes);
-        let wait = match job {
-            Job::Atomic { atomic, .. } => {
-                self.request(peer, Request::Atomic(place), &frame::operands(atomic))
-            }
-            Job::Get(_) => self.request(peer, Request::Get(place, len as u32), &[]),
-            Job::Put(_) | Job::Flush => {
-                // SAFETY: the caller's promise, and the part fits in a frame.
-                let is_sent =
-                    unsafe { self.try_send(peer, Frame::Put(place), slice_from_raw_parts(rest.cast(), len)) };
-                self.peer(peer).puts += u64::from(is_sent);
-                return (if is_sent { len } else { 0 }, None);
+        // SAFETY: the caller's promise, and each payload fits in a frame.
+        let is_sent = unsafe {
+            match job {
+                Job::Get(_) => return (len, Some(self.request(peer, Request::Get(place, len as u32), &[]))),
+                Job::Update(update, old) if !old.is_null() => {
+                    return (len, Some(self.request(peer, Request::Update(place), &update.encode(len))));
+                }
+                Job::Update(update, _) => self.try_send(peer, Frame::Update(place), &update.encode(len)),
+                _ => self.try_send(peer, Frame::Put(place), slice_from_raw_parts(rest.cast(), len)),
             }
         };
-        (len, Some(wait))
+        self.peer(peer).puts += u64::from(is_sent);
+        (if is_sent { len } else { 0 }, None)
     }
 
     unsafe fn start_by_device(
@@ -270,9 +294,9 @@ impl Hub {
         rest: *mut [u8],
     ) -> Result<(usize, Option<Wait>)> {
         let (action, purpose) = match errand.job {
-            Job::Atomic { atomic, .. } => (Action::Atomic(atomic), None),
+            Job::DeviceAtomic(atomic, _) => (Action::Atomic(atomic), None),
             Job::Get(_) => (Action::Read, Some(Purpose::Destination)),
-            Job::Put(_) | Job::Flush => (Action::Write, Some(Purpose::Source)),
+            _ => (Action::Write, Some(Purpose::Source)),
         };
         let is_long = errand.started == Some(0) && rest.len() >= self.options.shortest_loan;
         let region =
@@ -291,7 +315,7 @@ impl Hub {
             is_copied.then(|| site.base().copy_from_nonoverlapping(rest.cast(), len));
             self.transfer(peer, action, &site, remote, len)
         };
-        if !is_copied {
+        if !is_copied && !rest.is_null() {
             return Ok((len, Some(Wait::Device(ticket, site))));
         }
         self.errands.note_write(peer, ticket, site);

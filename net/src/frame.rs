@@ -1,6 +1,6 @@
 //! What the head of a frame says.
 
-use unisono_core::{Atomic, Channel, Envelope, Form, Head};
+use unisono_core::{Channel, Envelope, Form, Head};
 
 /// Frames to one peer are numbered modulo this.
 pub const SEQUENCES: u32 = 1 << 24;
@@ -31,6 +31,8 @@ pub enum Frame {
     Farewell,
     /// The payload belongs at that place.
     Put(Place),
+    /// The payload describes an update of the word at that place, whose old value nobody wants.
+    Update(Place),
     /// Asks for a [`Frame::Reply`] with that number, once all earlier frames have been acted on.
     Request(u64, Request),
     /// The payload is the result, if the request was served.
@@ -50,8 +52,8 @@ pub struct Place {
 pub enum Request {
     Flush,
     Get(Place, u32),
-    /// The payload holds the operands.
-    Atomic(Place),
+    /// The payload describes the update.
+    Update(Place),
 }
 
 /// A frame, its number, and the credit that the sender has given in all.
@@ -91,9 +93,10 @@ impl Header {
             Frame::Put(at) => (14, [0, at.window, at.offset, 0]),
             Frame::Request(number, Request::Flush) => (15, one(number)),
             Frame::Request(number, Request::Get(at, len)) => (16, [number, at.window, at.offset, len.into()]),
-            Frame::Request(number, Request::Atomic(at)) => (17, [number, at.window, at.offset, 0]),
+            Frame::Request(number, Request::Update(at)) => (17, [number, at.window, at.offset, 0]),
             Frame::Reply { number, is_served } => (18, [number, is_served.into(), 0, 0]),
             Frame::Retire(name) => (19, one(name.0)),
+            Frame::Update(at) => (20, [0, at.window, at.offset, 0]),
         };
         [kind | u64::from(self.sequence << 8) | u64::from(self.credit) << 32, a, b, c, d]
     }
@@ -120,30 +123,12 @@ impl Header {
             14 => Frame::Put(place),
             15 => Frame::Request(a, Request::Flush),
             16 => Frame::Request(a, Request::Get(place, d.try_into().ok()?)),
-            17 => Frame::Request(a, Request::Atomic(place)),
+            17 => Frame::Request(a, Request::Update(place)),
             18 => Frame::Reply { number: a, is_served: b != 0 },
             19 => Frame::Retire(Channel(a)),
+            20 => Frame::Update(place),
             _ => return None,
         };
         Some(Self { frame, sequence: first as u32 >> 8, credit: (first >> 32) as u32 })
-    }
-}
-
-/// The payload of a [`Request::Atomic`].
-pub fn operands(atomic: Atomic) -> Vec<u8> {
-    match atomic {
-        Atomic::Add(addend) => addend.to_ne_bytes().to_vec(),
-        Atomic::CompareSwap(expected, new) => bytemuck::bytes_of(&[expected, new]).to_vec(),
-    }
-}
-
-/// The reverse of [`operands`].
-pub fn atomic(payload: &[u8]) -> Option<Atomic> {
-    match payload.as_chunks() {
-        ([addend], []) => Some(Atomic::Add(u64::from_ne_bytes(*addend))),
-        ([expected, new], []) => {
-            Some(Atomic::CompareSwap(u64::from_ne_bytes(*expected), u64::from_ne_bytes(*new)))
-        }
-        _ => None,
     }
 }

@@ -382,6 +382,7 @@ impl Hub {
             Frame::Farewell => self.see_off(from),
             Frame::Retire(name) => self.retired.hear(from, name),
             Frame::Put(place) => self.windows.store(from, place, payload),
+            Frame::Update(place) => self.windows.update_unseen(from, place, payload),
             Frame::Request(number, request) => self.serve(from, number, request, payload),
             Frame::Reply { number, is_served } => {
                 self.errands.hear(from, number, is_served.then_some(payload))

@@ -19,9 +19,11 @@ mod sorter;
 mod switchboard;
 mod tallies;
 mod transport;
+mod update;
 mod windows;
 
 pub use errand::{Errand, Job};
 pub use hub::{Options, Wires};
 pub use network::Network;
-pub use windows::{RemoteWindow, apply};
+pub use update::{Update, store};
+pub use windows::RemoteWindow;

@@ -128,6 +128,15 @@ impl Network {
         std::mem::take(&mut self.post.lock().hub.windows.has_served)
     }
 
+    /// Serves what has come, for a caller that waits for peers to write its memory. True if any has been served
+    /// since this was last asked.
+    pub fn serve(&self) -> bool {
+        self.post.visit(|hub| {
+            hub.poll_wires();
+            std::mem::take(&mut hub.windows.has_served)
+        })
+    }
+
     /// Lets the job's ranks read, write and update the memory.
     ///
     /// # Safety

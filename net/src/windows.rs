@@ -1,13 +1,15 @@
 //! Memory that peers read, write and update, and the serving of those who cannot do that by their device.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::ptr::slice_from_raw_parts_mut;
+use std::sync::atomic::{Ordering, fence};
 
 use bytemuck::{Pod, Zeroable};
-use unisono_core::{Atomic, ContextRank, Keys, Purpose, Region};
+use unisono_core::{ContextRank, Keys, Purpose, Region};
 
-use crate::frame::{self, Frame, Place, Request};
+use crate::frame::{Frame, Place, Request};
 use crate::hub::Hub;
+use crate::update::{Update, store};
 
 /// What a peer needs to know of a window. It does not change, so it is exchanged once.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -27,20 +29,10 @@ impl RemoteWindow {
     }
 }
 
-/// Applies an atomic with the CPU, and returns the old value.
-pub fn apply(atomic: Atomic, word: &AtomicU64) -> u64 {
-    match atomic {
-        Atomic::Add(addend) => word.fetch_add(addend, SeqCst),
-        Atomic::CompareSwap(expected, new) => {
-            word.compare_exchange(expected, new, SeqCst, SeqCst).unwrap_or_else(|old| old)
-        }
-    }
-}
-
 #[derive(Default)]
 pub struct Windows {
     open: HashMap<u64, (*mut [u8], Option<Region>)>,
-    /// The peers that have put to no window since their last flush, which then fails.
+    /// The peers that have written to no window since their last flush, which then fails.
     strays: HashSet<ContextRank>,
     serial: u64,
     /// A peer has been served since this was last cleared.
@@ -50,11 +42,30 @@ pub struct Windows {
 impl Windows {
     pub fn store(&mut self, from: ContextRank, place: Place, bytes: &[u8]) {
         self.has_served = true;
+        // The program may see this put, and must then see the ones before it.
+        fence(Ordering::Release);
         match self.find(place, bytes.len()) {
             // SAFETY: the range lies in a window, which its owner has opened to such writes.
-            Some(into) => unsafe { into.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) },
+            Some(into) => unsafe { store(bytes.as_ptr(), into, bytes.len()) },
             None => _ = self.strays.insert(from),
         }
+    }
+
+    /// Applies an update that has no reply.
+    pub fn update_unseen(&mut self, from: ContextRank, place: Place, payload: &[u8]) {
+        self.has_served = true;
+        if self.update(place, payload, &mut [0; 8]).is_none() {
+            self.strays.insert(from);
+        }
+    }
+
+    /// The word's old value, unless the place or the payload is malformed.
+    fn update<'a>(&self, place: Place, payload: &[u8], old: &'a mut [u8; 8]) -> Option<&'a [u8]> {
+        let (update, width) = Update::decode(payload)?;
+        let word = self.find(place, width).filter(|word| word.addr().is_multiple_of(width))?;
+        // SAFETY: the word is aligned, and lies in a window.
+        unsafe { update.apply(slice_from_raw_parts_mut(word, width), old.as_mut_ptr()) };
+        Some(&old[..width])
     }
 
     pub fn close(&mut self, window: &RemoteWindow) {
@@ -89,7 +100,7 @@ impl Hub {
 
     pub fn serve(&mut self, from: ContextRank, number: u64, request: Request, operands: &[u8]) {
         self.windows.has_served = true;
-        let old;
+        let mut old = [0; 8];
         let result: Option<&[u8]> = match request {
             Request::Flush => (!self.windows.strays.remove(&from)).then_some(&[]),
             Request::Get(place, len) => {
@@ -98,13 +109,7 @@ impl Hub {
                 // SAFETY: the range lies in a window.
                 from.map(|from| unsafe { std::slice::from_raw_parts(from, len as usize) })
             }
-            Request::Atomic(place) => {
-                let word = self.windows.find(place, size_of::<u64>()).map(<*mut u8>::cast::<u64>);
-                let target = word.filter(|word| word.is_aligned()).zip(frame::atomic(operands));
-                // SAFETY: the word is aligned, and lies in a window.
-                old = target.map(|(word, atomic)| apply(atomic, unsafe { AtomicU64::from_ptr(word) }));
-                old.as_ref().map(bytemuck::bytes_of)
-            }
+            Request::Update(place) => self.windows.update(place, operands, &mut old),
         };
         self.post(from, Frame::Reply { number, is_served: result.is_some() }, result.unwrap_or_default());
     }

@@ -48,8 +48,16 @@ impl Directory {
 
     /// Such as `rank 5 (node17, pid 3121)`.
     pub fn describe(&self, team: &TeamState, rank: ContextRank) -> String {
+        self.describe_as(team.number_of(rank).map_or(rank.0, |member| member.0), rank)
+    }
+
+    /// The same in the job's numbering.
+    pub fn describe_in_job(&self, rank: ContextRank) -> String {
+        self.describe_as(rank.0, rank)
+    }
+
+    fn describe_as(&self, member: u32, rank: ContextRank) -> String {
         let Card { process, host } = &self.cards[rank.index()];
-        let member = team.number_of(rank).map_or(rank.0, |member| member.0);
         let in_job = if member == rank.0 { String::new() } else { format!("rank {rank} of the job, ") };
         format!("rank {member} ({in_job}{}, pid {process})", unpadded(host))
     }

@@ -41,6 +41,7 @@ mod engine;
 mod event;
 mod executor;
 mod log;
+mod onesided;
 pub mod raw;
 mod selector;
 mod shared;

@@ -7,10 +7,12 @@ use std::time::Duration;
 
 use unisono_core::Result;
 pub use unisono_core::{Call, Data, Datatype, Integers, MemoryKind, Opaque, Operator, Shape, UserOp};
+pub use unisono_net::Update;
 
 use crate::cuda::Stream;
 pub use crate::engine::{Callback, Task};
 pub use crate::executor::Pace;
+pub use crate::onesided::{Atlas, Completion, Courier, Exposure, Target};
 use crate::{Event, Team, Threading};
 
 /// A launch that finds its stream full may keep our thread out of the driver, so a further post waits here.

@@ -18,6 +18,9 @@ pub use unisono_cuda::STAGED;
 const GUESSED_BYTES: u64 = 16 << 10;
 /// Marks the route numbers of providers.
 const NATIVE: u16 = 0x8000;
+/// The route of long calls on symmetric memory, which is taken before the selector is asked.
+pub const SYMMETRIC: &str = "symmetric";
+pub const SYMMETRIC_NUMBER: u16 = u16::MAX;
 
 /// How a call is carried out.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -194,6 +197,9 @@ fn native_offers(
 
 /// The name of the route that a signature's number stands for.
 pub fn name_of(number: u16) -> String {
+    if number == SYMMETRIC_NUMBER {
+        return SYMMETRIC.to_owned();
+    }
     Algorithm::from_id(number)
         .map_or_else(|| format!("{} of the providers", number & !NATIVE), |known| known.to_string())
 }

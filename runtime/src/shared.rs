@@ -3,7 +3,7 @@
 use std::cell::{Cell, UnsafeCell};
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
@@ -38,6 +38,9 @@ pub struct Shared {
     has_work: AtomicBool,
     /// How often to poll for a message before giving others a turn. It is zero where ranks outnumber cores.
     pub spins: u32,
+    pub spans_nodes: bool,
+    /// How often the program has polled its memory in vain. Threads may lose each other's counts.
+    pub misses: AtomicU32,
     /// When it first gave way after anything had moved. Absent unless the job is crowded and spans nodes.
     giving_way_since: Option<Mutex<Option<Instant>>>,
     hook: Option<Hook>,
@@ -61,6 +64,8 @@ impl Shared {
         let is_crowded = engine.transport().capabilities().link.crowding > 1.0;
         Self {
             spins: if is_crowded { 0 } else { SPINS },
+            spans_nodes: engine.transport().network.is_some(),
+            misses: AtomicU32::new(0),
             giving_way_since: (is_crowded && engine.transport().network.is_some()).then(Mutex::default),
             engine: UnsafeCell::new(engine),
             lock: if is_locked { Mutex::default().into() } else { OnceLock::new() },

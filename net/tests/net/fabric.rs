@@ -5,7 +5,6 @@ use std::io::{Read, Write};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
-use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -223,9 +222,8 @@ impl State {
             match action {
                 Action::Read => here.copy_from(there, part),
                 Action::Write => here.copy_to(there, part),
-                Action::Atomic(atomic) => {
-                    here.cast::<u64>().write(unisono_net::apply(atomic, AtomicU64::from_ptr(there.cast())))
-                }
+                Action::Atomic(atomic) => unisono_net::Update::from(atomic)
+                    .apply(std::ptr::slice_from_raw_parts_mut(there, 8), here),
             }
         }
         moving.done += part;

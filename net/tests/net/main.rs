@@ -187,7 +187,9 @@ proptest! {
             let before: u64 = bytemuck::pod_read_unaligned(&model[word..][..8]);
             let steps = [(Atomic::CompareSwap(before, 5), before), (Atomic::CompareSwap(6, 0), 5), (Atomic::Add(2), 5)];
             for (atomic, expected) in steps {
-                perform(&mut cluster, window, word, Job::Atomic { atomic, old: &raw mut old, by_device }).unwrap();
+                let by_cpu = Job::Update(atomic.into(), bytemuck::bytes_of_mut::<u64>(&mut old));
+                let job = if by_device { Job::DeviceAtomic(atomic, &raw mut old) } else { by_cpu };
+                perform(&mut cluster, window, word, job).unwrap();
                 prop_assert_eq!(old, expected);
             }
             model[word..][..8].copy_from_slice(&7_u64.to_ne_bytes());

@@ -166,7 +166,7 @@ pub struct SharedBuffer<T> {
 }
 
 impl<T: Element> SharedBuffer<T> {
-    pub(super) fn new(heap: &Arc<Heap>, len: usize) -> Result<Self> {
+    pub(crate) fn new(heap: &Arc<Heap>, len: usize) -> Result<Self> {
         let bytes = len.checked_mul(size_of::<T>());
         let bytes =
             bytes.ok_or_else(|| Error::invalid(format_args!("a length of {len} overflows an address")))?;
@@ -177,11 +177,11 @@ impl<T: Element> SharedBuffer<T> {
         Ok(Self { _vouched, memory, len, items: PhantomData })
     }
 
-    pub(super) fn bytes(&self) -> *mut [u8] {
+    pub(crate) fn bytes(&self) -> *mut [u8] {
         std::ptr::slice_from_raw_parts_mut(self.memory.base(), self.len * size_of::<T>())
     }
 
-    pub(super) fn place(&self) -> u64 {
+    pub(crate) fn place(&self) -> u64 {
         self.memory.place()
     }
 }

@@ -67,7 +67,7 @@ impl<'a> Collective<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn call_on(&self, context: &Shared) -> Result<&Call<'a>> {
+    pub(crate) fn call_on(&self, context: &Shared) -> Result<&Call<'a>> {
         match self.owners.iter().all(|&owner| owner.is_null() || ptr::addr_eq(owner, context)) {
             true => Ok(&self.call),
             false => {

@@ -16,6 +16,7 @@ use super::{SharedBuffer, Team};
 use crate::directory::Directory;
 use crate::engine::Engine;
 use crate::log::{self, log};
+use crate::onesided::Atlas;
 use crate::shared::{Hook, Shared};
 use crate::{Stats, backends, launch, selector};
 
@@ -109,6 +110,12 @@ impl<M: Threading> Context<M> {
         let engine = self.world.shared().hold();
         engine.transport().network.iter().try_for_each(|network| network.register_ahead(memory))?;
         Ok(Registration { _vouched })
+    }
+
+    /// Its symmetric memory.
+    #[inline(always)]
+    pub fn atlas(&self) -> &Atlas {
+        &self.world.owner().atlas
     }
 
     /// The node of each rank of the job, as the lowest rank on it.
@@ -256,6 +263,7 @@ fn check_names(settings: Settings, providers: &[Box<dyn Provider>]) -> Result<Se
 pub(crate) struct Owner {
     pub shared: Arc<Shared>,
     pub heap: Arc<Heap>,
+    pub atlas: Arc<Atlas>,
     background: Mutex<Option<(JoinHandle<()>, Arc<AtomicBool>)>>,
 }
 
@@ -271,7 +279,7 @@ impl Owner {
         if prints_stats {
             UNREPORTED.add(&shared);
         }
-        let owner = Self { shared, heap, background: Mutex::default() };
+        let owner = Self { shared, heap, atlas: Arc::default(), background: Mutex::default() };
         if has_thread {
             owner.start_progress_thread()?;
         }

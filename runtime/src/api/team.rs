@@ -216,7 +216,7 @@ impl<M: Threading> Team<M> {
     }
 
     /// A member's rank in the job.
-    pub(super) fn member(&self, rank: u32) -> Result<ContextRank> {
+    pub(crate) fn member(&self, rank: u32) -> Result<ContextRank> {
         match rank < self.size() {
             true => Ok(self.state().members.get(TeamRank(rank))),
             false => Err(Error::invalid(format_args!("rank {rank} is outside {}", self.state()))),

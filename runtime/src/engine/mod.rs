@@ -5,6 +5,7 @@
 mod booking;
 mod errands;
 mod lines;
+mod meeting;
 mod memo;
 mod messages;
 mod mission;
@@ -35,6 +36,7 @@ use crate::event::Event;
 use crate::executor::{Executor, Fault, Outcome, Pace, Progress};
 use crate::stats::Stats;
 use lines::Lines;
+pub use meeting::Occasion;
 pub use memo::Form;
 use memo::Memo;
 use messages::Messages;
@@ -74,6 +76,8 @@ pub struct Engine<T, C> {
     awaited: Vec<ContextRank>,
     /// When the peers' allowances were last reviewed.
     reviewed: Duration,
+    /// When a program that polls its memory last had the ranks inspected.
+    polled: Duration,
     /// The thread that may be parked until an event happens, or a team fails.
     sleeper: Option<Thread>,
 }
@@ -93,6 +97,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             stats: Stats { rank: directory.me, ..Stats::default() },
             awaited: Vec::with_capacity(directory.size().min(1024) as usize),
             reviewed: Duration::ZERO,
+            polled: Duration::ZERO,
             sleeper: None,
             directory,
             clock,

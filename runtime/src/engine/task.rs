@@ -151,8 +151,9 @@ impl Task {
     pub(crate) fn place(&self) -> String {
         let tag = self.call().tag.map(|tag| format!(" with tag {tag}")).unwrap_or_default();
         let number = u64::from(self.plan.envelope.key.sequence) + 1;
-        let what =
-            if self.team().whole.is_some() { "message".to_owned() } else { self.call().kind.to_string() };
+        // A meeting has the signature of the call that it stands for.
+        let kind = self.plan.envelope.signature.kind().unwrap_or(self.call().kind);
+        let what = if self.team().whole.is_some() { "message".to_owned() } else { kind.to_string() };
         format!("{what} #{number}{tag} on {}", self.team())
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use unisono_core::settings::LogLevel;
 use unisono_core::{
-    Call, Compute, ContextRank, Envelope, Error, ErrorKind, Kind, Part, PeerState, Transport,
+    Call, Compute, ContextRank, Envelope, Error, ErrorKind, Kind, Part, PeerState, TeamRank, Transport,
 };
 
 use super::task::{Extra, Stage, Task};
@@ -97,6 +97,41 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             )),
             _ => Ok(()),
         }
+    }
+
+    /// Looks after a wait for a write that any rank of the job may make. Fails if one has died, or has left and
+    /// `is_needed`.
+    pub fn check_on_all(&mut self, is_needed: bool) -> Result<(), Error> {
+        let (transport, me) = (&mut self.executor.mailbox.transport, self.directory.me);
+        for peer in (0..self.directory.size()).map(ContextRank).filter(|&peer| peer != me) {
+            // Each rank keeps watch on its own node and on the next rank, and those that fail are missed in turn.
+            let is_next = peer.0 == (me.0 + 1) % self.directory.size();
+            is_next.then(|| transport.inquire(peer));
+            let fate = match transport.inspect(peer) {
+                PeerState::Dead => "has died",
+                PeerState::Left if is_needed => "has left the job",
+                _ => continue,
+            };
+            let message = format!("{} {fate}", self.directory.describe_in_job(peer));
+            return Err(Error::new(ErrorKind::PeerLost, message).blaming(TeamRank(peer.0)));
+        }
+        Ok(())
+    }
+
+    /// [`Engine::check_on_all`] for a caller that may be about to stop waiting, so that only a death matters. It looks
+    /// once in an inspection's time.
+    pub fn check_for_deaths(&mut self) -> Result<(), Error> {
+        let now = (self.clock)();
+        if now - self.polled < INSPECTION {
+            return Ok(());
+        }
+        self.polled = now;
+        self.check_on_all(false)
+    }
+
+    /// This rank's number in the job.
+    pub fn rank(&self) -> ContextRank {
+        self.directory.me
     }
 
     /// Such as `rank 5 (node17, pid 3121)`.

@@ -1,0 +1,67 @@
+//! Short collectives that stand for a call whose data moves outside the executor. They carry its signature.
+
+use std::mem::MaybeUninit;
+use std::time::Duration;
+
+use unisono_core::{Call, Compute, Envelope, Error, Result, Signature, Transport};
+
+use super::starting::require_sound;
+use super::{Engine, Task, TeamState};
+use crate::arguments::Geometry;
+use crate::executor::Fault;
+use crate::selector::{SYMMETRIC, SYMMETRIC_NUMBER};
+
+/// A checked call on the route `symmetric`.
+pub struct Occasion {
+    pub geometry: Geometry,
+    pub tag: Option<u32>,
+    pub timeout: Option<Duration>,
+    envelope: Envelope,
+}
+
+impl<T: Transport, C: Compute> Engine<T, C> {
+    /// Checks a call. `None` if a route is forced on it.
+    pub fn occasion(&mut self, team: &TeamState, call: &Call<'_>) -> Result<Option<Occasion>> {
+        require_sound(team, call)?;
+        let mut place = MaybeUninit::uninit();
+        // SAFETY: the task is only looked at, and then dropped.
+        let geometry = unsafe {
+            self.prepare(team, call, &mut place)?;
+            place.assume_init().plan.geometry
+        };
+        let signature = Signature::new(call.kind, geometry.root.0 as u16, geometry.reduction);
+        let (signature, bytes) = (signature.on_route(SYMMETRIC_NUMBER), geometry.block_bytes as u64);
+        let envelope = Envelope { key: Default::default(), signature, bytes };
+        let is_free = team.routes.borrow().forced_on(call, &self.settings).is_none();
+        Ok(is_free.then_some(Occasion { geometry, tag: call.tag, timeout: call.timeout, envelope }))
+    }
+
+    /// [`Engine::prepare`] of a meeting. The statistics take it for the call if it `counts`, and else leave it out.
+    ///
+    /// # Safety
+    /// As for that, and the task is started at once.
+    pub unsafe fn prepare_meeting<'a>(
+        &mut self,
+        team: &TeamState,
+        meeting: &Call<'_>,
+        (occasion, counts): (&Occasion, bool),
+        place: &'a mut MaybeUninit<Task>,
+    ) -> Result<&'a mut Task> {
+        require_sound(team, meeting)?;
+        // SAFETY: the caller's promise.
+        let task = unsafe { self.prepare(team, meeting, place) }?;
+        let envelope = occasion.envelope;
+        let row = self.stats.row(envelope.signature.kind().expect("it was made from a call"), SYMMETRIC);
+        (task.plan.envelope, task.plan.choice.row) = (envelope, row as u32);
+        if !counts {
+            self.stats.recount(row, None, envelope.bytes);
+        }
+        Ok(task)
+    }
+
+    /// Fails the team in place of a meeting that this rank cannot come to.
+    pub fn miss_meeting(&mut self, task: &mut Task, error: Error) -> Error {
+        task.plan.envelope.key = task.team().next_key(task.call().tag);
+        self.fail(task, Fault::Local(error))
+    }
+}

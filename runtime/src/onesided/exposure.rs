@@ -1,0 +1,264 @@
+//! One piece of memory on each member of a team, which all of them reach.
+
+use std::collections::HashSet;
+use std::ptr;
+use std::sync::Arc;
+
+use bytemuck::{Pod, Zeroable};
+use unisono_core::{ContextRank, Error, MemoryKind, RankMap, Result, Transport};
+use unisono_net::RemoteWindow;
+
+use crate::{Collective, Destination, SharedBuffer, Source, Team, Threading};
+
+/// A member's memory, and its mappings of that of its node's other members.
+pub(crate) struct Parts {
+    pub own: *mut [u8],
+    pub memory: MemoryKind,
+    /// Each is as long as its owner's `own`.
+    pub near: Vec<(ContextRank, *mut u8)>,
+    /// What keeps them all valid.
+    pub keep: Box<dyn Send + Sync>,
+}
+
+impl Parts {
+    /// So many zeroed bytes in the node's shared memory. All members call it, each with any length.
+    pub fn host<M: Threading>(team: &Team<M>, bytes: usize) -> Result<Self> {
+        let heap = &team.owner().heap;
+        let own = team.agree(SharedBuffer::<u8>::new(heap, bytes))?;
+        let extents = team.gather_cards([own.place(), bytes as u64])?;
+        let map = |(member, [place, len]): (ContextRank, [u64; 2])| Ok((member, heap.map(place, len)?));
+        let neighbours =
+            team.state().members.iter().zip(extents).filter(|&(member, _)| team.is_neighbour(member));
+        let mappings: Vec<_> = team.agree(neighbours.map(map).collect())?;
+        let near = mappings.iter().map(|(member, mapping)| (*member, mapping.base())).collect();
+        Ok(Self { own: own.bytes(), memory: MemoryKind::Host, near, keep: Box::new((own, mappings)) })
+    }
+}
+
+/// What a member tells the others of its part.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Card {
+    /// In its own address space.
+    base: u64,
+    len: u64,
+    remote: RemoteWindow,
+    may_use_device: u64,
+}
+
+/// The memory of all members. Its keys are exchanged once, when it is opened.
+pub struct Exposure {
+    own: *mut [u8],
+    /// The shortest part's length: every member has the offsets below it.
+    common_len: usize,
+    /// Where the parts of this node lie, by rank in the job from `first_near` on. Null for a rank without one.
+    near: Box<[*mut u8]>,
+    first_near: usize,
+    memory: MemoryKind,
+    /// A NIC's atomics and a CPU's need not agree, so one kind serves all members for words of 8 bytes.
+    has_device_atomics: bool,
+    members: RankMap,
+    cards: Vec<Card>,
+    _keep: Box<dyn Send + Sync>,
+}
+
+// SAFETY: its pointers lead to memory that it keeps, and that belongs to no thread.
+unsafe impl Send for Exposure {}
+// SAFETY: as above, and nothing in it changes.
+unsafe impl Sync for Exposure {}
+
+/// Bytes of one member's part. It is valid while its [`Exposure`] is open.
+#[derive(Clone, Copy)]
+pub struct Target<'a> {
+    /// Null unless this rank's CPU reaches them.
+    pub(super) near: *mut u8,
+    pub(super) exposure: &'a Exposure,
+    pub(super) peer: ContextRank,
+    pub(super) offset: usize,
+    pub(super) len: usize,
+}
+
+impl Target<'_> {
+    /// Where this rank may load and store the bytes, if it can.
+    #[inline(always)]
+    pub fn address(&self) -> Option<*mut u8> {
+        Some(self.near).filter(|near| !near.is_null())
+    }
+
+    /// The same member's `len` bytes from so far into these.
+    ///
+    /// # Panics
+    /// If they do not lie within these.
+    #[inline(always)]
+    #[must_use]
+    pub fn slice(&self, start: usize, len: usize) -> Self {
+        assert!(start <= self.len && len <= self.len - start);
+        let near = self.address().map_or(ptr::null_mut(), |near| near.wrapping_add(start));
+        Self { near, offset: self.offset + start, len, ..*self }
+    }
+
+    /// The kind of memory that they lie in.
+    #[inline(always)]
+    pub fn memory(&self) -> MemoryKind {
+        self.exposure.memory
+    }
+
+    /// Whether a NIC applies the atomics on it.
+    #[inline(always)]
+    pub(super) fn is_updated_by_device(&self) -> bool {
+        self.exposure.has_device_atomics && self.len == size_of::<u64>()
+    }
+
+    pub(super) fn window(&self) -> RemoteWindow {
+        self.exposure.card(self.peer).expect("a target is a member's").remote
+    }
+}
+
+impl Exposure {
+    /// Lets the team's members reach each other's parts. All call it.
+    pub(crate) fn open<M: Threading>(team: &Team<M>, parts: Parts) -> Result<Arc<Self>> {
+        let Parts { own, memory, mut near, keep } = parts;
+        let members = team.state().members.clone();
+        let card = {
+            let engine = team.shared().hold();
+            let transports = engine.transport();
+            let nodes: HashSet<_> = members.iter().map(|member| transports.node_of(member)).collect();
+            let network = transports.network.as_ref().filter(|_| nodes.len() > 1);
+            // SAFETY: the memory is freed only after the window is closed.
+            let remote = network.map(|network| unsafe { network.open_window(own) }).unwrap_or_default();
+            let may_use_device = nodes.len() == team.size() as usize
+                && remote.has_device_atomics()
+                && network.is_some_and(|network| network.has_circuits_for(team.size()));
+            Card {
+                base: own.addr() as u64,
+                len: own.len() as u64,
+                remote,
+                may_use_device: may_use_device.into(),
+            }
+        };
+        let cards = match team.gather_cards(card) {
+            Ok(cards) => cards,
+            Err(error) => {
+                // Some member may have the key.
+                std::mem::forget(keep);
+                return Err(error);
+            }
+        };
+        near.push((members.get(team.state().me), own.cast()));
+        near.sort_unstable();
+        let first_near = near[0].0.index();
+        let mut table = vec![ptr::null_mut(); near[near.len() - 1].0.index() + 1 - first_near];
+        near.into_iter().for_each(|(member, base)| table[member.index() - first_near] = base);
+        Ok(Arc::new(Self {
+            own,
+            common_len: cards.iter().fold(own.len(), |len, card| len.min(card.len as usize)),
+            near: table.into(),
+            first_near,
+            memory,
+            has_device_atomics: cards.iter().all(|card| card.may_use_device != 0),
+            members,
+            cards,
+            _keep: keep,
+        }))
+    }
+
+    /// Waits for all members, whose operations on it must have taken effect, and shuts the network out. The memory
+    /// goes with the last reference. If this fails or is left out, that must be never, since others may be using it.
+    pub(crate) fn close<M: Threading>(&self, team: &Team<M>) -> Result<()> {
+        team.run(Collective::barrier().on_any_route())?;
+        if let Some(network) = &team.shared().hold().transport().network {
+            network.close_window(&self.cards[team.rank() as usize].remote);
+        }
+        Ok(())
+    }
+
+    /// This member's part.
+    pub fn own(&self) -> *mut [u8] {
+        self.own
+    }
+
+    /// The kind of memory that it lies in.
+    #[inline(always)]
+    pub fn memory(&self) -> MemoryKind {
+        self.memory
+    }
+
+    /// The bytes in a member's part.
+    pub(crate) fn len_of(&self, member: ContextRank) -> Option<usize> {
+        self.card(member).map(|card| card.len as usize)
+    }
+
+    /// A member's bytes. `None` if the rank is no member.
+    ///
+    /// # Safety
+    /// They lie within its part.
+    #[inline(always)]
+    pub(crate) unsafe fn target(&self, peer: ContextRank, offset: usize, len: usize) -> Option<Target<'_>> {
+        let near = match self.near.get(peer.index().wrapping_sub(self.first_near)) {
+            Some(base) if !base.is_null() => base.wrapping_add(offset),
+            _ => self.card(peer).map(|_| ptr::null_mut())?,
+        };
+        Some(Target { near, exposure: self, peer, offset, len })
+    }
+
+    /// How far into this member's part an address lies, if all members have `len` bytes there.
+    #[inline(always)]
+    pub(super) fn offset_of(&self, address: *const u8, len: usize) -> Option<usize> {
+        within(address.addr().wrapping_sub(self.own.addr()), len, self.common_len)
+    }
+
+    /// A member's bytes, by their address in its own process.
+    pub(super) fn theirs(&self, peer: ContextRank, address: u64, len: usize) -> Option<Target<'_>> {
+        let card = self.card(peer)?;
+        let offset = within(address.wrapping_sub(card.base) as usize, len, card.len as usize)?;
+        // SAFETY: that was just checked.
+        unsafe { self.target(peer, offset, len) }
+    }
+
+    pub(super) fn has_all(&self, ranks: &RankMap) -> bool {
+        self.members == *ranks || ranks.iter().all(|rank| self.members.position(rank).is_some())
+    }
+
+    #[inline(never)]
+    fn card(&self, member: ContextRank) -> Option<&Card> {
+        self.members.position(member).map(|rank| &self.cards[rank.index()])
+    }
+}
+
+#[inline(always)]
+fn within(offset: usize, len: usize, whole: usize) -> Option<usize> {
+    (offset <= whole && len <= whole - offset).then_some(offset)
+}
+
+impl<M: Threading> Team<M> {
+    /// Fails on all members if it has failed on one, with the first one's words.
+    pub(crate) fn agree<T>(&self, outcome: Result<T>) -> Result<T> {
+        const LONGEST_REPORT: usize = 1024;
+        let mut first = [if outcome.is_ok() { u32::MAX } else { self.rank() }];
+        self.run(Collective::allreduce_in_place(&mut first, crate::Op::Min).on_any_route())?;
+        let [first] = first;
+        if first == u32::MAX {
+            return outcome;
+        }
+        let mut report = outcome.as_ref().err().map(Error::to_bytes).unwrap_or_default();
+        report.resize(LONGEST_REPORT, 0);
+        self.run(Collective::broadcast(&mut report, first).on_any_route())?;
+        outcome?;
+        Err(Error::from_bytes(&report).within(format_args!("rank {first}")))
+    }
+
+    /// Every member's card, by rank.
+    pub(crate) fn gather_cards<C: Pod + Send + Sync>(&self, card: C) -> Result<Vec<C>> {
+        let mut cards = vec![card; self.size() as usize];
+        self.run(
+            Collective::allgather(Source::plain(&[card]), Destination::plain(&mut cards)).on_any_route(),
+        )?;
+        Ok(cards)
+    }
+
+    /// Whether that is another rank of this node.
+    pub(crate) fn is_neighbour(&self, rank: ContextRank) -> bool {
+        rank != self.state().members.get(self.state().me)
+            && self.shared().hold().transport().shm.is_near(rank)
+    }
+}
