@@ -1,6 +1,7 @@
 """The libraries that are compared: how each is installed, and how a program is built for it."""
 
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ PACKAGES = {"ompi": ["openmpi=5", "ucc", "ucx"], "mpich": ["mpich"], "impi": ["i
 class Library(NamedTuple):
     mpi: str
     flags: list[str]
+    program: str = "collbench"
 
     @property
     def home(self) -> Path:
@@ -23,6 +25,8 @@ class Library(NamedTuple):
 OB1 = ["--mca", "pml", "ob1"]
 UCX = ["--mca", "pml", "ucx", "--mca", "pml_ucx_tls", "any", "--mca", "pml_ucx_devices", "any"]
 UCC = ["--mca", "coll_ucc_enable", "1", "--mca", "coll_ucc_priority", "100"]
+OSHMEM = ["-x", "SHMEM_SYMMETRIC_SIZE=512M"]
+OSHMEM_UCC = ["--mca", "scoll_ucc_enable", "1", "--mca", "scoll_ucc_priority", "100"]
 # The fastest that was found on 8 shaped links.
 TUNED = [
     *("-x", "UCC_TL_UCP_TUNE=allreduce:@sra_knomial#bcast:@sag_knomial#allgather:@linear"),
@@ -36,6 +40,9 @@ PEERS = {
     "openmpi-ucx": Library("ompi", UCX),
     "mpich": Library("mpich", []),
     "intel-mpi": Library("impi", []),
+    "oshmem": Library("ompi", OSHMEM, "shmembench"),
+    "oshmem-basic": Library("ompi", [*OSHMEM, "--mca", "scoll", "basic"], "shmembench"),
+    "oshmem-ucc": Library("ompi", OSHMEM + OSHMEM_UCC, "shmembench"),
 }
 
 
@@ -66,3 +73,19 @@ def build(mpi: str, program: str) -> None:
     source = HERE / f"{program}.c"
     link = [f"-L{home}/lib", f"-Wl,-rpath,{home}/lib", f"-l:{library}"]
     subprocess.run(["gcc", "-O2", f"-I{headers}/include", source, "-o", home / program, *link], check=True)
+
+
+def build_openshmem(prefix: Path | None) -> dict[str, Library]:
+    """Builds collbench for Open MPI's OpenSHMEM, and for ours if there is a prefix. Returns ours."""
+    home, own = install("ompi"), Library("ompi", OSHMEM, "shmembench-unisono")
+    flags = {
+        "shmembench": [f"-I{home}/include", f"-L{home}/lib", f"-Wl,-rpath,{home}/lib", "-loshmem", "-lmpi"]
+    }
+    if prefix:
+        ask = ["pkg-config", "--cflags", "--libs", str(prefix / "lib/pkgconfig/unisono-shmem.pc")]
+        flags[own.program] = shlex.split(subprocess.check_output(ask, text=True))
+    for program, its in flags.items():
+        subprocess.run(
+            ["gcc", "-O2", "-DOPENSHMEM", HERE / "collbench.c", "-o", home / program, *its], check=True
+        )
+    return {"unisono-shmem": own} if prefix else {}

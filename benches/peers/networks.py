@@ -71,7 +71,7 @@ class Node:
 
     def measure(self, name: str, library: Library, *arguments: str) -> Rows:
         """The output of collbench."""
-        return output(library, self.command(library, self.args.ranks, "collbench", *arguments))
+        return output(library, self.command(library, self.args.ranks, library.program, *arguments))
 
     def conclude(self, times: dict[str, Times], best: Times) -> None:
         """Prints what is to be said beside the ratios."""
@@ -105,7 +105,7 @@ class Tcp(Node):
 
     def prove(self, name: str, library: Library) -> None:
         block = 1 << 20
-        script, *job = self.command(library, self.args.ranks, "collbench", "allreduce", str(block))
+        script, *job = self.command(library, self.args.ranks, library.program, "allreduce", str(block))
         ports = self.UCX_PORTS if name in PEERS else self.OWN_PORTS
         sent, own = map(int, output(library, [script, "--count", ports, *job])[-1][1:])
         print(f"{name}: {sent} bytes crossed the veth in a trial, {own} of them on its ports {ports}")

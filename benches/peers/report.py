@@ -46,4 +46,4 @@ def write_cells(path: Path, times: dict[str, Times], best: Times) -> None:
     with path.open("w", newline="") as file:
         table = csv.writer(file)
         table.writerow(["collective", "bytes", "data", "distance", *times])
-        table.writerows([*cell, *(f"{t[cell]:.3f}" for t in times.values())] for cell in best)
+        table.writerows([*cell, *(f"{t[cell]:.4f}" for t in times.values())] for cell in best)
