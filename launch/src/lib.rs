@@ -14,6 +14,7 @@ mod torch;
 
 pub use launcher::Launcher;
 pub use local::{LocalBootstrap, in_process, spawn};
+pub use session::leave;
 use unisono_core::{Bootstrap, Result};
 
 /// Joins the job of the launcher that started this process, or makes a job of one rank if none did.

@@ -68,8 +68,13 @@ unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
 }
 
-/// A rank that fails does not finalize, which is what makes mpiexec end those that wait for it.
 extern "C" fn finalize(status: c_int, _: *mut c_void) {
+    leave(status);
+}
+
+/// Takes leave of the launcher as `exit` does, for a process that will end by `_exit` with this status.
+pub fn leave(status: c_int) {
+    // A rank that fails does not finalize, which is what makes mpiexec end those that wait for it.
     if status == 0
         && let Ok(mut session) = SESSION.try_lock()
         && let Some(Ok(joined)) = session.as_mut().map(Session::joined)

@@ -22,10 +22,12 @@ fn main() -> io::Result<()> {
         fs::write(include.join(name), text)?;
         fs::write(include.join("mpp").join(name), format!("#include \"../{name}\"\n"))?;
     }
+    let package = include_str!("../unisono-shmem.pc.in").replace("@VERSION@", env!("CARGO_PKG_VERSION"));
+    fs::write(out.join("unisono-shmem.pc"), package)?;
 
     println!("cargo::rerun-if-changed=table");
     println!("cargo::rerun-if-changed=include");
-    // For this package's tests, and for `cargo xtask install`.
+    // For this package's tests.
     println!("cargo::rustc-env=SHMEM_INCLUDE={}", include.display());
     println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libunisono_shmem.so");
     Ok(())

@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use unisono::settings::LogLevel;
 use unisono::{Error, ErrorKind, Result};
 
-use crate::state;
+use crate::{ending, state};
 
 /// The name of a routine, in one register.
 #[derive(Clone, Copy)]
@@ -61,6 +61,7 @@ pub fn serve<C, A: Answer<C>>(routine: Name, body: impl FnOnce() -> Result<A>) -
 #[cold]
 #[inline(never)]
 fn end_job(routine: Name, error: Option<Error>) -> ! {
+    ending::follow_notice();
     let error = error.unwrap_or_else(|| Error::new(ErrorKind::System, "an internal error; please report it"));
     // SAFETY: a name is made from a static C string.
     let routine = unsafe { CStr::from_ptr(routine.0) }.to_string_lossy();

@@ -4,9 +4,15 @@
 
 use std::ffi::*;
 
+use unisono::raw::Completion::*;
+use unisono::raw::Update::*;
 use unisono::{Complex, LongDouble, Op};
 
 use crate::abi::*;
+use crate::atomics::bits;
 use crate::boundary::{Name, serve};
+use crate::strided::Strides;
+use crate::waiting::Operand::*;
+use crate::waiting::Patience::*;
 
 include!(concat!(env!("OUT_DIR"), "/exports.rs"));

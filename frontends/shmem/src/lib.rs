@@ -6,9 +6,20 @@
 #![allow(dead_code)]
 
 mod abi;
+mod atomics;
 mod boundary;
+mod contexts;
+mod ending;
+mod environment;
 mod exports;
 mod handles;
+mod locks;
+mod long_double;
 mod queries;
+mod rma;
 mod setup;
+mod signals;
 mod state;
+mod strided;
+mod teams;
+mod waiting;

@@ -1,16 +1,27 @@
 //! Initialization and finalization.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
+use std::process;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use unisono::{Context, Result};
 
 use crate::abi::{SHMEM_THREAD_MULTIPLE, SHMEM_THREAD_SERIALIZED, SHMEM_THREAD_SINGLE};
-use crate::boundary::{bad_argument, give, require};
+use crate::boundary::{Name, bad_argument, give, require, serve};
 use crate::state::{self, Pe};
+use crate::{contexts, ending, environment, locks};
 
 /// The initializations that have yet to be finalized.
 static DEPTH: Mutex<usize> = Mutex::new(0);
+/// The process that is the PE, once there is one. A child that it forks is not.
+static PROCESS: AtomicU32 = AtomicU32::new(0);
+static IS_EXITING: AtomicBool = AtomicBool::new(false);
+
+unsafe extern "C" {
+    /// Like `atexit`, but the handler learns the exit status.
+    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+}
 
 fn depth() -> MutexGuard<'static, usize> {
     DEPTH.lock().unwrap_or_else(PoisonError::into_inner)
@@ -40,9 +51,12 @@ pub fn pcontrol(_level: c_int) -> Result<()> {
 }
 
 pub fn finalize() -> Result<()> {
-    let mut depth = depth();
-    let pe = state::pe()?;
-    pe.world.barrier()?;
+    // An exit handler of the program's may call this when the other PEs have gone.
+    if ending::has_called() || IS_EXITING.load(Relaxed) {
+        return Ok(());
+    }
+    let (mut depth, pe) = (depth(), state::pe()?);
+    meet(pe, *depth == 1)?;
     *depth -= 1;
     if *depth == 0 {
         tear_down(pe)?;
@@ -52,30 +66,65 @@ pub fn finalize() -> Result<()> {
     Ok(())
 }
 
+/// Implicit finalization. It frees nothing, since later exit handlers may still read symmetric memory. A PE that
+/// fails does not wait, because the others may be waiting for it somewhere else.
+extern "C" fn finalize_at_exit(status: c_int, _: *mut c_void) {
+    IS_EXITING.store(true, Relaxed);
+    if let Ok(pe) = state::pe()
+        && status == 0
+        && PROCESS.load(Relaxed) == process::id()
+        && !ending::has_called()
+    {
+        serve(Name::new(c"exit without shmem_finalize"), || meet(pe, true))
+    }
+}
+
+fn meet(pe: &Pe, is_last: bool) -> Result<()> {
+    if is_last {
+        contexts::destroy_all()?;
+    }
+    pe.courier.quiet()?;
+    pe.world.barrier()
+}
+
 fn enter(thread_level: c_int) -> Result<&'static Pe> {
     let mut depth = depth();
     if *depth == 0 {
-        set_up(state::publish(connect(thread_level)?))?;
+        let pe = state::publish(connect(thread_level)?);
+        set_up(pe)?;
+        if PROCESS.swap(process::id(), Relaxed) == 0 {
+            // SAFETY: the handler ignores its argument. It runs before those that close the network and leave the
+            // launcher, which were registered earlier.
+            unsafe { on_exit(finalize_at_exit, std::ptr::null_mut()) };
+            (pe.world.rank() == 0).then(environment::introduce);
+        }
     }
     *depth += 1;
     state::pe()
 }
 
 fn connect(thread_level: c_int) -> Result<Pe> {
-    let builder = Context::builder();
+    let mut builder = Context::builder();
+    if let Some(settings) = environment::settings()? {
+        builder = builder.settings(settings);
+    }
     let context = match thread_level {
         SHMEM_THREAD_MULTIPLE => builder.build_multi()?,
         // SAFETY: at the other levels the program promises to make one call at a time.
         _ => unsafe { builder.build_serialized() }?,
     };
-    Ok(Pe { world: context.world(), context, thread_level })
+    let world = context.world();
+    Ok(Pe { courier: world.courier(), world, context, thread_level })
 }
 
 fn set_up(pe: &Pe) -> Result<()> {
+    ending::set_up(&pe.world)?;
     pe.world.barrier()
 }
 
 /// All PEs have completed their operations.
 fn tear_down(_pe: &Pe) -> Result<()> {
+    locks::forget_all();
+    ending::tear_down()?;
     Ok(())
 }

@@ -5,9 +5,12 @@ use std::ptr;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
+use unisono::raw::Courier;
 use unisono::{Context, Error, Multi, Result, Team};
 
 pub struct Pe {
+    /// The default context.
+    pub courier: Courier<Multi>,
     pub context: Context<Multi>,
     pub world: Team<Multi>,
     pub thread_level: c_int,
