@@ -91,9 +91,8 @@ impl Device {
             bytes.ok_or_else(|| Error::invalid(format_args!("a length of {len} overflows an address")))?;
         let buffer =
             Buffer { memory: Memory::new(self.0, bytes)?, stream: self.stream()?, len, items: PhantomData };
-        let _entered = self.0.enter()?;
         // SAFETY: the memory has that many bytes, and is not handed out before they are set.
-        unsafe { call!(cuMemsetD8Async(buffer.memory.range().start, 0, bytes, buffer.stream.raw)) }?;
+        unsafe { buffer.stream.zero(buffer.memory.range().start, bytes) }?;
         buffer.stream.synchronize().map(|()| buffer)
     }
 

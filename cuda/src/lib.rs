@@ -7,6 +7,7 @@
 mod backend;
 mod device;
 mod driver;
+mod exposed;
 mod gate;
 mod gpu;
 pub mod gpudirect;
@@ -23,6 +24,8 @@ pub use backend::{Cuda, NAME};
 pub use device::{Buffer, Description, Device};
 pub use driver::nccl::version as nccl_version;
 pub use driver::{Stream, has_driver, memory_of};
+pub use exposed::{Exposed, Imported};
+pub use ipc::Export;
 pub use ledger::NodeMemory;
 pub use routes::{HOST_BYTES_PER_NS, LAUNCH_NS, LEFT_OUT, Question, ROUTES, STAGED, best, offers};
 pub use staging::Stager;

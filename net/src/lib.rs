@@ -26,4 +26,4 @@ pub use errand::{Errand, Job};
 pub use hub::{Options, Wires};
 pub use network::Network;
 pub use update::{Update, store};
-pub use windows::RemoteWindow;
+pub use windows::{Copier, Reach, RemoteWindow};

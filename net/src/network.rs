@@ -13,7 +13,7 @@ use crate::agent::Post;
 use crate::errand::Errand;
 use crate::hub::{Hub, Options, Wires};
 use crate::tallies::DeviceTallies;
-use crate::windows::RemoteWindow;
+use crate::windows::{Reach, RemoteWindow};
 
 /// The networks that have yet to say farewell.
 static OPEN: Leavers<Post> = Leavers::new(at_exit);
@@ -141,9 +141,9 @@ impl Network {
     ///
     /// # Safety
     /// It stays valid, and may be written at any time, until the window is closed or the network dropped.
-    pub unsafe fn open_window(&self, memory: *mut [u8]) -> RemoteWindow {
+    pub unsafe fn open_window(&self, memory: *mut [u8], reach: Reach) -> RemoteWindow {
         // SAFETY: the caller's promise.
-        self.post.visit(|hub| unsafe { hub.open_window(memory) })
+        self.post.visit(|hub| unsafe { hub.open_window(memory, reach) })
     }
 
     /// Ends a window of this rank's. No peer may be using it.

@@ -26,6 +26,7 @@
 //! | use threads, or your own bootstrap | [`Builder`] |
 //! | send to one rank, or have it run a handler | [`Team::endpoint`], [`Team::on_message`] |
 //! | put, get and update another rank's memory | [`Team::window`] |
+//! | allocate such memory together, on the host, on GPUs or in files | [`Team::heap`] |
 //! | pass GPU memory, or post on a stream | [`cuda`] |
 //! | combine for other jobs, on a DPU or a spare host | [`Aggregator`] |
 //! | save a copy on large buffers | [`Context::allocate`] |
@@ -40,6 +41,7 @@ mod directory;
 mod engine;
 mod event;
 mod executor;
+mod heap;
 mod log;
 mod onesided;
 pub mod raw;
@@ -55,6 +57,7 @@ pub use api::*;
 pub use backends::{Gid, PciPlace, PortReport, Survey, probe, survey};
 pub use counter::Counter;
 pub use event::Event;
+pub use heap::{Medium, SymmetricHeap};
 pub use log::log;
 pub use selector::{Explanation, Network, Question, Tenders, explain, explain_query, explain_reduction};
 pub use stats::{RouteStats, Stats};

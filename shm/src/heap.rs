@@ -33,20 +33,27 @@ impl Heap {
 
     /// At least `bytes` of zeroed memory, aligned to a page.
     pub fn allocate(self: &Arc<Self>, bytes: usize) -> Result<SharedMemory> {
+        self.allocate_aligned(bytes, 1)
+    }
+
+    /// The same at a multiple of a power of two. The pages that this skips are never touched.
+    pub fn allocate_aligned(self: &Arc<Self>, bytes: usize, alignment: usize) -> Result<SharedMemory> {
         let refuse = |cause| Error::system(format_args!("allocate {bytes} bytes of shared memory"), cause);
         let machine = rustix::system::sysinfo();
         if bytes as u64 > (machine.totalram + machine.totalswap) * u64::from(machine.mem_unit) {
             return Err(refuse("that is more than this machine has"));
         }
         let mut books = self.books();
-        let extent = books.free.take(bytes.max(1).next_multiple_of(page_size()) as u64);
+        let slack = alignment.saturating_sub(page_size());
+        let extent = books.free.take((bytes.max(1).next_multiple_of(page_size()) + slack) as u64);
         let extent = extent.ok_or_else(|| refuse("the heap is full; see `ulimit -f`"))?;
         let mapping = Mapping::new(&*self.file, extent.clone(), Access::Write)
             .inspect_err(|_| books.free.give_back(extent.clone()))?;
-        let place = extent.start;
+        let skipped = mapping.base().align_offset(alignment);
+        let place = extent.start + skipped as u64;
         books.buffers.insert(mapping.base().addr(), extent);
         self.is_used.store(true, Relaxed);
-        Ok(SharedMemory { mapping, place, heap: Arc::clone(self) })
+        Ok(SharedMemory { mapping, skipped, place, heap: Arc::clone(self) })
     }
 
     /// Maps, for writing too, so many bytes from the [place](SharedMemory::place) of a buffer on this node.
@@ -79,6 +86,7 @@ impl Heap {
 /// Memory from a [`Heap`]. A forked child shares it, and does not get a copy.
 pub struct SharedMemory {
     mapping: Mapping,
+    skipped: usize,
     place: u64,
     heap: Arc<Heap>,
 }
@@ -86,7 +94,7 @@ pub struct SharedMemory {
 impl SharedMemory {
     /// The first byte.
     pub fn base(&self) -> *mut u8 {
-        self.mapping.base()
+        self.mapping.base().wrapping_add(self.skipped)
     }
 
     /// Where it lies in the node's file.
@@ -101,7 +109,7 @@ impl Drop for SharedMemory {
             return;
         }
         let mut books = self.heap.books();
-        let Some(extent) = books.buffers.remove(&self.base().addr()) else { return };
+        let Some(extent) = books.buffers.remove(&self.mapping.base().addr()) else { return };
         self.heap.is_used.store(!books.buffers.is_empty(), Relaxed);
         let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
         // Pages that were not freed are not zero, and so must not be handed out again.

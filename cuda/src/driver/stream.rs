@@ -85,6 +85,16 @@ impl Stream {
         unsafe { call!(cuMemcpyAsync(into, from, len, self.raw)) }
     }
 
+    /// Sets bytes on a device to zero.
+    ///
+    /// # Safety
+    /// They stay valid until the stream has passed this.
+    pub(crate) unsafe fn zero(&self, start: u64, len: usize) -> Result<()> {
+        let _entered = self.context.enter()?;
+        // SAFETY: the caller's promise.
+        unsafe { call!(cuMemsetD8Async(start, 0, len, self.raw)) }
+    }
+
     /// Copies rows that lie equally on both sides, and nothing between them.
     ///
     /// # Safety

@@ -10,7 +10,7 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use unisono_core::{Atomic, ContextRank, ErrorKind, Loan, PeerState, Purpose, Result, Transport};
-use unisono_net::{Errand, Job, RemoteWindow};
+use unisono_net::{Reach, Errand, Job, RemoteWindow};
 
 use cluster::{Cluster, Flow, SHORTEST_LOAN, Wiring, envelope, loan_of, pattern, payload_of};
 use fabric::{CAPABILITIES, FRAME};
@@ -171,7 +171,7 @@ proptest! {
         let mut cluster = Cluster::new(seed, 2, wiring);
         cluster.node(B, |node| node.refuses_to_register = !is_registered);
         // SAFETY: the memory outlives the cluster.
-        let window = unsafe { cluster[B].open_window(bytemuck::cast_slice_mut(&mut words)) };
+        let window = unsafe { cluster[B].open_window(bytemuck::cast_slice_mut(&mut words), Reach::Nic) };
         for round in 0..4 {
             let (offset, len) = (cluster.dice.below(4 * FRAME), cluster.dice.below(4 * FRAME));
             let mut data = pattern(seed ^ round, len);
@@ -322,7 +322,7 @@ fn the_agent_serves_a_request_that_overtook_a_frame_that_wakes_nobody() {
     cluster.connect(A, B);
     cluster.node(B, |node| (node.refuses_to_register, node.circuits_lag) = (true, true));
     // SAFETY: the memory outlives the cluster.
-    let window = unsafe { cluster[B].open_window(&raw mut memory) };
+    let window = unsafe { cluster[B].open_window(&raw mut memory, Reach::Nic) };
     cluster.send(A, B, 0, &[]);
     let mut errand = Errand::new(B, window, 0, Job::Get(&raw mut byte));
     // SAFETY: as above.
@@ -341,7 +341,7 @@ fn operations_outside_a_window_fail_and_write_nothing() {
     let mut memory = [0; 16];
     let mut cluster = Cluster::new(1, 2, Wiring::BaseOnly);
     // SAFETY: the memory outlives the cluster.
-    let window = unsafe { cluster[B].open_window(&raw mut memory[..8]) };
+    let window = unsafe { cluster[B].open_window(&raw mut memory[..8], Reach::Nic) };
     perform(&mut cluster, window, 4, Job::Put(&[1; 8])).unwrap();
     assert!(perform(&mut cluster, window, 0, Job::Flush).is_err());
     assert!(perform(&mut cluster, window, 8, Job::Get(&mut [0])).is_err());

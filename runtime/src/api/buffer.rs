@@ -102,7 +102,7 @@ impl<T: Element, Access> View<'_, T, Access> {
         Self::in_memory(items, len, unisono_cuda::memory_of(items.cast()))
     }
 
-    fn in_memory(items: *const T, len: usize, memory: MemoryKind) -> Self {
+    pub(super) fn in_memory(items: *const T, len: usize, memory: MemoryKind) -> Self {
         let mut view = Self::new(items.cast_mut().cast(), Datatype::Scalar(T::SCALAR), len);
         view.data.memory = memory;
         view
@@ -166,11 +166,11 @@ pub struct SharedBuffer<T> {
 }
 
 impl<T: Element> SharedBuffer<T> {
-    pub(crate) fn new(heap: &Arc<Heap>, len: usize) -> Result<Self> {
+    pub(crate) fn new(heap: &Arc<Heap>, len: usize, alignment: usize) -> Result<Self> {
         let bytes = len.checked_mul(size_of::<T>());
         let bytes =
             bytes.ok_or_else(|| Error::invalid(format_args!("a length of {len} overflows an address")))?;
-        let memory = heap.allocate(bytes)?;
+        let memory = heap.allocate_aligned(bytes, alignment)?;
         let start = memory.base().addr() as u64;
         // SAFETY: the memory stays mapped as long as this does.
         let _vouched = unsafe { unisono_memory::vouch(start..start + bytes as u64) };

@@ -91,7 +91,7 @@ impl<M: Threading> Context<M> {
 
     /// `len` zeros in memory that the node's other ranks map, so that they read it without a copy.
     pub fn allocate<T: Element>(&self, len: usize) -> Result<SharedBuffer<T>> {
-        SharedBuffer::new(&self.world.owner().heap, len)
+        SharedBuffer::new(&self.world.owner().heap, len, align_of::<T>())
     }
 
     /// Registers memory with the NICs now. While the result lasts, calls on it need no check for stale pages,

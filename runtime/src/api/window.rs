@@ -1,19 +1,23 @@
 //! Memory that the members of a team read, write and update without its owner's help.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::ptr::{slice_from_raw_parts, slice_from_raw_parts_mut};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering, fence};
 
-use unisono_core::{Element, Error, Result};
+use unisono_core::{Element, Error, MemoryKind, Result};
 use unisono_net::Update;
 
-use super::{Single, Team, Threading};
+use super::{Destination, Single, Source, Team, Threading, View};
+use crate::SymmetricHeap;
 use crate::event::Event;
 use crate::onesided::{Completion, Courier, Exposure, Parts, Target};
 
 /// An array on each member of a team, zero at first, that all members reach. Any threads of a
 /// [`Multi`](super::Multi) context may use it at once. The owner need make no call for others to be served.
+///
+/// It has memory of its own, or is a block of a [`SymmetricHeap`].
 ///
 /// # Order
 ///
@@ -36,8 +40,10 @@ use crate::onesided::{Completion, Courier, Exposure, Parts, Target};
 /// # Ok::<(), unisono::Error>(())
 /// ```
 pub struct Window<T: Element, M: Threading = Single> {
-    courier: Courier<M>,
+    courier: Arc<Courier<M>>,
     exposure: Arc<Exposure>,
+    /// Its heap, and its bytes of that. Without one it has all of the exposure.
+    block: Option<(SymmetricHeap<M>, Range<usize>)>,
     /// Tells its events that it has been neither closed nor dropped.
     life: Arc<()>,
     is_closed: bool,
@@ -47,23 +53,38 @@ pub struct Window<T: Element, M: Threading = Single> {
 impl<M: Threading> Team<M> {
     /// Makes a window with `len` elements on this member. All members call it, each with any length.
     pub fn window<T: Element>(&self, len: usize) -> Result<Window<T, M>> {
-        let exposure = Parts::host(self, len.saturating_mul(size_of::<T>()))
+        let exposure = Parts::host(self, len.saturating_mul(size_of::<T>()), align_of::<T>())
             .and_then(|parts| Exposure::open(self, parts))
             .map_err(|error| error.within(format_args!("a window on {}", self.state())))?;
-        Ok(Window {
-            courier: self.courier(),
-            exposure,
-            life: Arc::default(),
-            is_closed: false,
-            items: PhantomData,
-        })
+        Ok(Window::new(Arc::new(self.courier()), exposure, None))
     }
 }
 
 impl<T: Element, M: Threading> Window<T, M> {
+    pub(crate) fn new(courier: Arc<Courier<M>>, exposure: Arc<Exposure>, block: Option<(SymmetricHeap<M>, Range<usize>)>) -> Self {
+        Self { courier, exposure, block, life: Arc::default(), is_closed: false, items: PhantomData }
+    }
+
     /// The number of elements on that member, if there is one.
     pub fn len(&self, rank: u32) -> Option<usize> {
-        self.exposure.len_of(self.courier.member(rank)?).map(|len| len / size_of::<T>())
+        let whole = self.exposure.len_of(self.courier.member(rank)?)?;
+        Some(self.block.as_ref().map_or(whole, |(_, bytes)| bytes.len()) / size_of::<T>())
+    }
+
+    /// The address of this member's first element, which lies on a GPU if its heap does.
+    pub fn as_ptr(&self) -> *mut T {
+        self.exposure.own().cast::<u8>().wrapping_add(self.start()).cast()
+    }
+
+    /// Those elements of this member's, for a collective to read. No member may write them meanwhile, or the result
+    /// is unspecified.
+    pub fn source(&self, elements: Range<usize>) -> Result<Source<'_, T>> {
+        self.view(elements)
+    }
+
+    /// The same for a collective to write.
+    pub fn destination(&mut self, elements: Range<usize>) -> Result<Destination<'_, T>> {
+        self.view(elements)
     }
 
     /// Writes to a member's part, from element `index` on. It returns when `data` may be reused.
@@ -107,9 +128,21 @@ impl<T: Element, M: Threading> Window<T, M> {
     /// of the team. The part of a window that is only dropped stays until the job ends, since others may be using it.
     pub fn close(mut self) -> Result<()> {
         let flushed = self.flush();
-        self.exposure.close(self.courier.team())?;
+        match &self.block {
+            Some((heap, _)) => heap.free_block(self.as_ptr().cast())?,
+            None => self.exposure.close(self.courier.team())?,
+        }
         self.is_closed = true;
         flushed
+    }
+
+    fn start(&self) -> usize {
+        self.block.as_ref().map_or(0, |(_, bytes)| bytes.start)
+    }
+
+    fn view<Access>(&self, elements: Range<usize>) -> Result<View<'_, T, Access>> {
+        self.target("a collective", self.courier.team().rank(), elements.start, elements.len())?;
+        Ok(View::in_memory(self.as_ptr().wrapping_add(elements.start), elements.len(), self.exposure.memory()))
     }
 
     fn target(&self, what: &str, rank: u32, index: usize, count: usize) -> Result<Target<'_>> {
@@ -120,7 +153,7 @@ impl<T: Element, M: Threading> Window<T, M> {
         let is_inside = index.checked_add(count).is_some_and(|end| end <= len);
         // SAFETY: the elements lie within the member's part.
         let target =
-            || unsafe { self.exposure.target(member, index * size_of::<T>(), count * size_of::<T>()) };
+            || unsafe { self.exposure.target(member, self.start() + index * size_of::<T>(), count * size_of::<T>()) };
         is_inside.then(target).flatten().ok_or_else(|| {
             Error::invalid(format_args!(
                 "{count} elements from element {index} on do not lie within the {len} of rank {rank}"
@@ -146,13 +179,32 @@ impl<M: Threading> Window<u64, M> {
         self.update(rank, index, Update::Swap(new))
     }
 
+    /// Keeps only the bits of `mask`, and returns the old value.
+    pub fn fetch_and(&self, rank: u32, index: usize, mask: u64) -> Result<u64> {
+        self.update(rank, index, Update::And(mask))
+    }
+
+    /// Sets the bits of `mask`, and returns the old value.
+    pub fn fetch_or(&self, rank: u32, index: usize, mask: u64) -> Result<u64> {
+        self.update(rank, index, Update::Or(mask))
+    }
+
+    /// Flips the bits of `mask`, and returns the old value.
+    pub fn fetch_xor(&self, rank: u32, index: usize, mask: u64) -> Result<u64> {
+        self.update(rank, index, Update::Xor(mask))
+    }
+
     /// The event of an element of this member's being at least the threshold, as peers
     /// [add](Window::fetch_add) to it. It fails if the window ends first.
     ///
     /// Nothing announces a peer's update, so the element is polled, and must not fall again meanwhile.
     pub fn reaches(&self, index: usize, threshold: u64) -> Result<Event> {
         self.target("watch", self.courier.team().rank(), index, 1)?;
+        if self.exposure.memory() != MemoryKind::Host {
+            return Err(Error::unsupported("an element on a GPU cannot be watched; keep it in host memory"));
+        }
         let (exposure, life) = (Arc::clone(&self.exposure), Arc::downgrade(&self.life));
+        let index = self.start() / size_of::<u64>() + index;
         Ok(Event::probing(move || {
             let has_ended = life.strong_count() == 0;
             // SAFETY: the element was checked, a part starts on a page, and this keeps the part.
@@ -177,7 +229,7 @@ impl<M: Threading> Window<u64, M> {
 
 impl<T: Element, M: Threading> Drop for Window<T, M> {
     fn drop(&mut self) {
-        if !self.is_closed {
+        if !self.is_closed && self.block.is_none() {
             std::mem::forget(Arc::clone(&self.exposure));
         }
     }

@@ -1,5 +1,7 @@
 //! Finds the symmetric memory that an address lies in.
 
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 
 use unisono_core::{Error, MemoryKind, Result};
@@ -12,12 +14,16 @@ pub struct Atlas {
     /// These are found without a lock.
     for_good: [OnceLock<Arc<Exposure>>; 2],
     others: RwLock<Vec<Arc<Exposure>>>,
+    /// Whether one lies on a GPU, and so a transfer must ask where its local buffer is.
+    has_gpu_memory: AtomicBool,
+    /// The addresses of the static variables, and why they are not symmetric, if they are not.
+    statics: OnceLock<(Vec<Range<usize>>, Option<Error>)>,
 }
 
 impl Atlas {
     /// Its addresses are symmetric until it is removed.
     pub fn add(&self, exposure: Arc<Exposure>) {
-        self.others.write().unwrap_or_else(PoisonError::into_inner).push(exposure);
+        self.change(|others| others.push(exposure));
     }
 
     /// The same for one that stays as long as the context. The first two such are the quickest to find.
@@ -29,8 +35,28 @@ impl Atlas {
 
     /// Undoes [`Atlas::add`].
     pub fn remove(&self, exposure: &Exposure) {
+        self.change(|others| others.retain(|other| !std::ptr::eq(&**other, exposure)));
+    }
+
+    /// Whether any of its memory lies on a GPU.
+    #[inline(always)]
+    pub fn has_gpu_memory(&self) -> bool {
+        self.has_gpu_memory.load(Relaxed)
+    }
+
+    pub(crate) fn note_statics(&self, addresses: Vec<Range<usize>>, trouble: Option<Error>) {
+        self.statics.get_or_init(|| (addresses, trouble));
+    }
+
+    pub(super) fn is_static(&self, address: *const u8) -> bool {
+        self.statics.get().is_some_and(|(ranges, _)| ranges.iter().any(|range| range.contains(&address.addr())))
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Vec<Arc<Exposure>>)) {
         let mut others = self.others.write().unwrap_or_else(PoisonError::into_inner);
-        others.retain(|other| !std::ptr::eq(&**other, exposure));
+        change(&mut others);
+        let mut all = self.for_good.iter().filter_map(OnceLock::get).chain(&*others);
+        self.has_gpu_memory.store(all.any(|exposure| exposure.memory() != MemoryKind::Host), Relaxed);
     }
 
     /// The kind of memory that those bytes lie in. It is an error unless they are symmetric.
@@ -80,11 +106,15 @@ impl Atlas {
 
     #[cold]
     pub(super) fn refusal(&self, address: *const u8, len: usize) -> Error {
-        match self.search(|exposure| exposure.offset_of(address, 1)) {
-            Some(_) => Error::invalid(format_args!(
+        let trouble = self.statics.get().and_then(|(_, trouble)| trouble.as_ref());
+        match (self.search(|exposure| exposure.offset_of(address, 1)), trouble) {
+            (None, Some(trouble)) if self.is_static(address) => {
+                Error::invalid(format_args!("{address:p} is not a symmetric address: {trouble}"))
+            }
+            (Some(_), _) => Error::invalid(format_args!(
                 "{len} bytes from {address:p} on run past the end of the symmetric memory that they start in"
             )),
-            None => Error::invalid(format_args!(
+            (None, _) => Error::invalid(format_args!(
                 "{address:p} is not a symmetric address: it lies in no symmetric heap, and is no static variable"
             )),
         }

@@ -27,7 +27,7 @@ pub struct Courier<M: Threading> {
     pub(super) team: Team<M>,
     /// The team's and the context's, some pointers nearer.
     members: RankMap,
-    atlas: Arc<Atlas>,
+    pub(super) atlas: Arc<Atlas>,
     pub(super) outstanding: Outstanding,
 }
 
@@ -75,6 +75,7 @@ impl<M: Threading> Courier<M> {
         // SAFETY: the caller's promise, and no reference to exposed memory exists.
         unsafe {
             match target.address() {
+                _ if self.atlas.has_gpu_memory() && self.transfer_by_driver(*target, Job::Put(from))? => {}
                 Some(into) => store(from.cast(), into, target.len),
                 None => self.dispatch(*target, Job::Put(from), completion)?,
             }
@@ -92,6 +93,7 @@ impl<M: Threading> Courier<M> {
         // SAFETY: as in `put`.
         unsafe {
             match target.address() {
+                _ if self.atlas.has_gpu_memory() && self.transfer_by_driver(*target, Job::Get(into))? => {}
                 Some(from) => from.copy_to(into.cast(), target.len),
                 None => self.dispatch(*target, Job::Get(into), completion)?,
             }
@@ -173,6 +175,10 @@ impl<M: Threading> Courier<M> {
     fn refusal(&self, rank: u32, address: *const u8, len: usize) -> Error {
         match (self.team.member(rank), self.atlas.memory_of(address, len)) {
             (Err(error), _) | (_, Err(error)) => error,
+            _ if self.atlas.is_static(address) => Error::invalid(format_args!(
+                "{address:p} is a static variable, and rank {rank} runs another executable or could not share its \
+                 variables; use the symmetric heap"
+            )),
             _ => Error::invalid(format_args!(
                 "{address:p} lies in the heap of a team that rank {rank} is not in"
             )),

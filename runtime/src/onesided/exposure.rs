@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 use unisono_core::{ContextRank, Error, MemoryKind, RankMap, Result, Transport};
-use unisono_net::RemoteWindow;
+use unisono_net::{Copier, Reach, RemoteWindow};
 
 use crate::{Collective, Destination, SharedBuffer, Source, Team, Threading};
 
 /// A member's memory, and its mappings of that of its node's other members.
 pub(crate) struct Parts {
     pub own: *mut [u8],
-    pub memory: MemoryKind,
+    pub reach: Reach,
     /// Each is as long as its owner's `own`.
     pub near: Vec<(ContextRank, *mut u8)>,
     /// What keeps them all valid.
@@ -22,16 +22,16 @@ pub(crate) struct Parts {
 
 impl Parts {
     /// So many zeroed bytes in the node's shared memory. All members call it, each with any length.
-    pub fn host<M: Threading>(team: &Team<M>, bytes: usize) -> Result<Self> {
+    pub fn host<M: Threading>(team: &Team<M>, bytes: usize, alignment: usize) -> Result<Self> {
         let heap = &team.owner().heap;
-        let own = team.agree(SharedBuffer::<u8>::new(heap, bytes))?;
+        let own = team.agree(SharedBuffer::<u8>::new(heap, bytes, alignment))?;
         let extents = team.gather_cards([own.place(), bytes as u64])?;
         let map = |(member, [place, len]): (ContextRank, [u64; 2])| Ok((member, heap.map(place, len)?));
         let neighbours =
             team.state().members.iter().zip(extents).filter(|&(member, _)| team.is_neighbour(member));
         let mappings: Vec<_> = team.agree(neighbours.map(map).collect())?;
         let near = mappings.iter().map(|(member, mapping)| (*member, mapping.base())).collect();
-        Ok(Self { own: own.bytes(), memory: MemoryKind::Host, near, keep: Box::new((own, mappings)) })
+        Ok(Self { own: own.bytes(), reach: Reach::Nic, near, keep: Box::new((own, mappings)) })
     }
 }
 
@@ -51,15 +51,42 @@ pub struct Exposure {
     own: *mut [u8],
     /// The shortest part's length: every member has the offsets below it.
     common_len: usize,
-    /// Where the parts of this node lie, by rank in the job from `first_near` on. Null for a rank without one.
-    near: Box<[*mut u8]>,
-    first_near: usize,
+    /// The parts of this node, if the CPU reaches them.
+    near: Bases,
+    /// The same, if only a copier does.
+    on_gpus: Bases,
     memory: MemoryKind,
     /// A NIC's atomics and a CPU's need not agree, so one kind serves all members for words of 8 bytes.
     has_device_atomics: bool,
     members: RankMap,
     cards: Vec<Card>,
     _keep: Box<dyn Send + Sync>,
+    reach: Reach,
+}
+
+/// Where parts lie, by rank in the job.
+#[derive(Default)]
+struct Bases {
+    /// From rank `first` on. Null for a rank without one.
+    table: Box<[*mut u8]>,
+    first: usize,
+}
+
+impl Bases {
+    /// There is at least one.
+    fn new(mut bases: Vec<(ContextRank, *mut u8)>) -> Self {
+        bases.sort_unstable();
+        let first = bases[0].0.index();
+        let mut table = vec![ptr::null_mut(); bases[bases.len() - 1].0.index() + 1 - first];
+        bases.into_iter().for_each(|(member, base)| table[member.index() - first] = base);
+        Self { table: table.into(), first }
+    }
+
+    #[inline(always)]
+    fn address(&self, member: ContextRank, offset: usize) -> Option<*mut u8> {
+        let base = self.table.get(member.index().wrapping_sub(self.first)).filter(|base| !base.is_null())?;
+        Some(base.wrapping_add(offset))
+    }
 }
 
 // SAFETY: its pointers lead to memory that it keeps, and that belongs to no thread.
@@ -103,6 +130,11 @@ impl Target<'_> {
         self.exposure.memory
     }
 
+    /// Where this rank's GPU reaches them, if they lie on a GPU of this node.
+    pub(super) fn on_gpu(&self) -> Option<*mut u8> {
+        self.exposure.on_gpus.address(self.peer, self.offset)
+    }
+
     /// Whether a NIC applies the atomics on it.
     #[inline(always)]
     pub(super) fn is_updated_by_device(&self) -> bool {
@@ -117,7 +149,7 @@ impl Target<'_> {
 impl Exposure {
     /// Lets the team's members reach each other's parts. All call it.
     pub(crate) fn open<M: Threading>(team: &Team<M>, parts: Parts) -> Result<Arc<Self>> {
-        let Parts { own, memory, mut near, keep } = parts;
+        let Parts { own, reach, mut near, keep } = parts;
         let members = team.state().members.clone();
         let card = {
             let engine = team.shared().hold();
@@ -125,7 +157,7 @@ impl Exposure {
             let nodes: HashSet<_> = members.iter().map(|member| transports.node_of(member)).collect();
             let network = transports.network.as_ref().filter(|_| nodes.len() > 1);
             // SAFETY: the memory is freed only after the window is closed.
-            let remote = network.map(|network| unsafe { network.open_window(own) }).unwrap_or_default();
+            let remote = network.map(|network| unsafe { network.open_window(own, reach.clone()) }).unwrap_or_default();
             let may_use_device = nodes.len() == team.size() as usize
                 && remote.has_device_atomics()
                 && network.is_some_and(|network| network.has_circuits_for(team.size()));
@@ -140,25 +172,26 @@ impl Exposure {
             Ok(cards) => cards,
             Err(error) => {
                 // Some member may have the key.
-                std::mem::forget(keep);
+                std::mem::forget((keep, reach));
                 return Err(error);
             }
         };
         near.push((members.get(team.state().me), own.cast()));
-        near.sort_unstable();
-        let first_near = near[0].0.index();
-        let mut table = vec![ptr::null_mut(); near[near.len() - 1].0.index() + 1 - first_near];
-        near.into_iter().for_each(|(member, base)| table[member.index() - first_near] = base);
+        let (near, on_gpus, memory) = match reach.copier() {
+            None => (Bases::new(near), Bases::default(), MemoryKind::Host),
+            Some(_) => (Bases::default(), Bases::new(near), MemoryKind::Cuda),
+        };
         Ok(Arc::new(Self {
             own,
             common_len: cards.iter().fold(own.len(), |len, card| len.min(card.len as usize)),
-            near: table.into(),
-            first_near,
+            near,
+            on_gpus,
             memory,
             has_device_atomics: cards.iter().all(|card| card.may_use_device != 0),
             members,
             cards,
             _keep: keep,
+            reach,
         }))
     }
 
@@ -183,6 +216,16 @@ impl Exposure {
         self.memory
     }
 
+    /// What reaches it, if it lies on GPUs.
+    pub(super) fn copier(&self) -> Option<&dyn Copier> {
+        self.reach.copier()
+    }
+
+    /// The greatest power of two that every member's address is a multiple of.
+    pub(crate) fn alignment(&self) -> usize {
+        1 << self.cards.iter().fold(1 << 63, |bits, card| bits | card.base).trailing_zeros()
+    }
+
     /// The bytes in a member's part.
     pub(crate) fn len_of(&self, member: ContextRank) -> Option<usize> {
         self.card(member).map(|card| card.len as usize)
@@ -194,10 +237,7 @@ impl Exposure {
     /// They lie within its part.
     #[inline(always)]
     pub(crate) unsafe fn target(&self, peer: ContextRank, offset: usize, len: usize) -> Option<Target<'_>> {
-        let near = match self.near.get(peer.index().wrapping_sub(self.first_near)) {
-            Some(base) if !base.is_null() => base.wrapping_add(offset),
-            _ => self.card(peer).map(|_| ptr::null_mut())?,
-        };
+        let near = self.near.address(peer, offset).or_else(|| self.card(peer).map(|_| ptr::null_mut()))?;
         Some(Target { near, exposure: self, peer, offset, len })
     }
 

@@ -5,7 +5,7 @@ use std::ptr::slice_from_raw_parts_mut;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use unisono_core::{ContextRank, Result};
+use unisono_core::{ContextRank, Error, MemoryKind, Result};
 use unisono_net::{Errand, Job, Network, RemoteWindow, Update};
 
 use super::{Completion, Courier, Target};
@@ -98,6 +98,9 @@ impl<M: Threading> Courier<M> {
         completion: Completion,
     ) -> Result<()> {
         let job = match update.on_device() {
+            _ if word.memory() != MemoryKind::Host => {
+                return Err(Error::unsupported("the word lies on a GPU, which takes no atomics or signals; keep it in host memory"));
+            }
             _ if !word.is_updated_by_device() => Job::Update(update, slice_from_raw_parts_mut(old, word.len)),
             Some(atomic) => Job::DeviceAtomic(atomic, old.cast()),
             // SAFETY: the caller's promise.

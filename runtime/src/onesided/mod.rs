@@ -6,6 +6,7 @@ mod collectives;
 mod courier;
 mod exposure;
 mod far;
+mod gpu;
 mod shares;
 
 pub use atlas::Atlas;

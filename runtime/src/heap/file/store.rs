@@ -1,0 +1,128 @@
+//! One member's file. Both of its pointers name a whole edition at every moment, so anything else is damage.
+
+use std::fs::{File, TryLockError};
+use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+
+use rustix::process::{Resource, getrlimit};
+use tempfile::TempPath;
+
+use super::format::{Edition, Header, refusal};
+use crate::heap::books::Books;
+
+pub struct Store {
+    pub path: PathBuf,
+    pub file: File,
+    pub header: Header,
+    /// By pointer.
+    pub editions: [Edition; 2],
+    /// The pointer whose edition all members have.
+    pub current: usize,
+}
+
+impl Store {
+    /// The file and the books of each edition, unless there is no such file. It writes nothing.
+    pub fn open(path: &Path) -> io::Result<Option<(Self, [Books; 2])>> {
+        let file = match File::options().read(true).write(true).open(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            opened => opened?,
+        };
+        if !file.metadata()?.is_file() {
+            return Err(refusal("it is not a regular file"));
+        }
+        lock(&file)?;
+        let header = Header::read(&file)?;
+        let (first, second) = (Edition::read(&file, &header, 0)?, Edition::read(&file, &header, 1)?);
+        let store = Self { path: path.to_owned(), file, header, editions: [first.0, second.0], current: 0 };
+        Ok(Some((store, [first.1, second.1])))
+    }
+
+    /// Makes the file of an empty heap, under another name until it is [installed](Store::install).
+    pub fn draft(path: &Path, header: Header) -> io::Result<(Self, TempPath)> {
+        let (file, name) = tempfile::Builder::new().prefix(".unisono-").tempfile_in(folder_of(path))?.into_parts();
+        lock(&file)?;
+        let books = Edition::encode(0, &Books::new(header.capacity));
+        reserve(&file, header.end() + books.len() as u64)?;
+        header.write(&file)?;
+        let edition = Edition::write(&file, header.end(), 0, &books)?;
+        edition.publish(&file, 0).and_then(|()| edition.publish(&file, 1))?;
+        file.sync_all()?;
+        Ok((Self { path: path.to_owned(), file, header, editions: [edition.clone(), edition], current: 0 }, name))
+    }
+
+    /// Gives a draft its name, unless another file has taken that. The result takes the name away again, unless it
+    /// is kept.
+    pub fn install(&self, draft: TempPath) -> io::Result<TempPath> {
+        draft.persist_noclobber(&self.path)?;
+        let name = TempPath::try_from_path(&self.path)?;
+        File::open(folder_of(&self.path))?.sync_all().map(|()| name)
+    }
+
+    /// Gives blocks to the holes that a copy of the file may have.
+    pub fn fill_holes(&self) -> io::Result<()> {
+        reserve(&self.file, self.header.end())
+    }
+
+    /// Makes the data durable, and then these books, in place of the edition that is not the current one.
+    pub fn save(&mut self, books: &Books) -> io::Result<()> {
+        let (number, spare) = (self.editions[self.current].number + 1, 1 - self.current);
+        let bytes = Edition::encode(number, books);
+        let (len, taken) = (bytes.len() as u64, self.editions.each_ref().map(|edition| &edition.place));
+        let is_clear = |&start: &u64| taken.iter().all(|place| place.end <= start || start + len <= place.start);
+        let start = [self.header.end(), taken[0].end, taken[1].end].into_iter().filter(is_clear).min();
+        let start = start.expect("there is room after the last edition");
+        check_limit(start + len)?;
+        let edition = Edition::write(&self.file, start, number, &bytes)?;
+        // This also writes the pages that any process has changed through a mapping.
+        self.file.sync_data()?;
+        edition.publish(&self.file, spare)?;
+        self.editions[spare] = edition;
+        self.file.sync_data()
+    }
+
+    /// Notes that all members have saved the same edition.
+    pub fn commit(&mut self) {
+        self.current = 1 - self.current;
+    }
+
+    /// Lets another heap open the file, though peers and forked children may still map it.
+    pub fn unlock(self) {
+        self.file.unlock().ok();
+    }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// The lock lasts until it is released, or no process has the file open or mapped.
+fn lock(file: &File) -> io::Result<()> {
+    file.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => io::Error::other("it is in use, by another job or another heap of this one"),
+        TryLockError::Error(cause) => io::Error::other(format!("it cannot be locked: {cause}")),
+    })
+}
+
+/// A store to a page that has no block, on a full disk, would raise SIGBUS.
+fn reserve(file: &File, len: u64) -> io::Result<()> {
+    check_limit(len)?;
+    loop {
+        // SAFETY: it takes no pointer. Unlike the system call, it serves file systems that cannot preallocate.
+        match unsafe { libc::posix_fallocate(file.as_raw_fd(), 0, len as libc::off_t) } {
+            0 => return Ok(()),
+            libc::EINTR => {}
+            code => return Err(io::Error::from_raw_os_error(code)),
+        }
+    }
+}
+
+/// A write past the limit raises a signal that kills the process.
+fn check_limit(len: u64) -> io::Result<()> {
+    match getrlimit(Resource::Fsize).current {
+        Some(limit) if limit < len => Err(io::Error::other(format!(
+            "it needs {len} bytes, and the file size limit is {limit}; raise it with `ulimit -f unlimited`"
+        ))),
+        _ => Ok(()),
+    }
+}
