@@ -6,10 +6,10 @@ use std::sync::Arc;
 use unisono_core::{ContextRank, Error, Result};
 use unisono_memory::{Pinned, Registration, RegistrationCache};
 
+use crate::Device;
 use crate::driver::{Allocation, Memory, Stream};
 use crate::graveyard::Buried;
 use crate::ipc::{Export, Exports, Import, Imports};
-use crate::Device;
 
 /// Any threads may use it at once. Each of its operations has ended when it returns, and waits for no other stream.
 pub struct Exposed {
@@ -55,7 +55,9 @@ impl Exposed {
         let imports = Imports::new(self.cache.clone(), self.memory.context);
         imports.note_epoch(peer, 0);
         let import = imports.import(peer, export, false);
-        import.map(Imported).map_err(|error| error.within(format_args!("the GPU memory of rank {peer} of the job")))
+        import
+            .map(Imported)
+            .map_err(|error| error.within(format_args!("the GPU memory of rank {peer} of the job")))
     }
 
     /// # Safety

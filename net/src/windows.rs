@@ -103,7 +103,9 @@ impl Windows {
     /// The word's old value, unless the place or the payload is malformed.
     fn update<'a>(&self, place: Place, payload: &[u8], old: &'a mut [u8; 8]) -> Option<&'a [u8]> {
         let (update, width) = Update::decode(payload)?;
-        let (word, _) = self.find(place, width).filter(|(word, copier)| word.addr().is_multiple_of(width) && copier.is_none())?;
+        let (word, _) = self
+            .find(place, width)
+            .filter(|(word, copier)| word.addr().is_multiple_of(width) && copier.is_none())?;
         // SAFETY: the word is aligned, and lies in a window.
         unsafe { update.apply(slice_from_raw_parts_mut(word, width), old.as_mut_ptr()) };
         Some(&old[..width])
@@ -125,7 +127,8 @@ impl Hub {
     /// The memory stays valid, and may be written at any time, until the window is closed.
     pub unsafe fn open_window(&mut self, memory: *mut [u8], reach: Reach) -> RemoteWindow {
         self.windows.serial += 1;
-        let circuits = self.wires.circuits.as_mut().filter(|_| !memory.is_empty() && matches!(reach, Reach::Nic));
+        let circuits =
+            self.wires.circuits.as_mut().filter(|_| !memory.is_empty() && matches!(reach, Reach::Nic));
         let has_atomics = circuits.as_ref().is_some_and(|circuits| circuits.has_atomics());
         // One that cannot be registered is served by frames.
         let region = circuits.and_then(|circuits| circuits.register(memory, Purpose::Window).ok());
@@ -149,7 +152,9 @@ impl Hub {
                     self.windows.find(place, len as usize).filter(|_| len as usize <= self.frame_bytes);
                 // SAFETY: the range lies in a window, and the copy has room for it.
                 from.and_then(|(from, copier)| unsafe {
-                    let Some(copier) = copier else { return Some(std::slice::from_raw_parts(from, len as usize)) };
+                    let Some(copier) = copier else {
+                        return Some(std::slice::from_raw_parts(from, len as usize));
+                    };
                     copy.resize(len as usize, 0);
                     copier.copy(from, copy.as_mut_ptr(), copy.len()).ok().map(|()| &copy[..])
                 })

@@ -12,6 +12,7 @@ pub use unisono_net::Update;
 use crate::cuda::Stream;
 pub use crate::engine::{Callback, Task};
 pub use crate::executor::Pace;
+pub use crate::heap::check_file_size;
 pub use crate::onesided::{Atlas, Completion, Courier, Exposure, Target};
 use crate::{Event, Team, Threading};
 

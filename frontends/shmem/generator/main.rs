@@ -30,5 +30,7 @@ fn main() -> io::Result<()> {
     // For this package's tests.
     println!("cargo::rustc-env=SHMEM_INCLUDE={}", include.display());
     println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libunisono_shmem.so");
+    // Its fork handlers must stay once it has moved the program's variables.
+    println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
     Ok(())
 }

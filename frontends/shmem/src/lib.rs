@@ -15,6 +15,7 @@ mod exports;
 mod handles;
 mod locks;
 mod long_double;
+mod memory;
 mod queries;
 mod rma;
 mod setup;

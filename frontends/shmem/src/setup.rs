@@ -10,7 +10,7 @@ use unisono::{Context, Result};
 use crate::abi::{SHMEM_THREAD_MULTIPLE, SHMEM_THREAD_SERIALIZED, SHMEM_THREAD_SINGLE};
 use crate::boundary::{Name, bad_argument, give, require, serve};
 use crate::state::{self, Pe};
-use crate::{contexts, ending, environment, locks};
+use crate::{contexts, ending, environment, locks, memory};
 
 /// The initializations that have yet to be finalized.
 static DEPTH: Mutex<usize> = Mutex::new(0);
@@ -90,6 +90,7 @@ fn meet(pe: &Pe, is_last: bool) -> Result<()> {
 fn enter(thread_level: c_int) -> Result<&'static Pe> {
     let mut depth = depth();
     if *depth == 0 {
+        memory::prepare();
         let pe = state::publish(connect(thread_level)?);
         set_up(pe)?;
         if PROCESS.swap(process::id(), Relaxed) == 0 {
@@ -118,6 +119,7 @@ fn connect(thread_level: c_int) -> Result<Pe> {
 }
 
 fn set_up(pe: &Pe) -> Result<()> {
+    memory::open(pe)?;
     ending::set_up(&pe.world)?;
     pe.world.barrier()
 }
@@ -125,6 +127,7 @@ fn set_up(pe: &Pe) -> Result<()> {
 /// All PEs have completed their operations.
 fn tear_down(_pe: &Pe) -> Result<()> {
     locks::forget_all();
+    memory::close()?;
     ending::tear_down()?;
     Ok(())
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use unisono_core::{Atomic, ContextRank, ErrorKind, Loan, PeerState, Purpose, Result, Transport};
-use unisono_net::{Reach, Errand, Job, RemoteWindow};
+use unisono_net::{Errand, Job, Reach, RemoteWindow};
 
 use cluster::{Cluster, Flow, SHORTEST_LOAN, Wiring, envelope, loan_of, pattern, payload_of};
 use fabric::{CAPABILITIES, FRAME};

@@ -61,7 +61,11 @@ impl<M: Threading> Team<M> {
 }
 
 impl<T: Element, M: Threading> Window<T, M> {
-    pub(crate) fn new(courier: Arc<Courier<M>>, exposure: Arc<Exposure>, block: Option<(SymmetricHeap<M>, Range<usize>)>) -> Self {
+    pub(crate) fn new(
+        courier: Arc<Courier<M>>,
+        exposure: Arc<Exposure>,
+        block: Option<(SymmetricHeap<M>, Range<usize>)>,
+    ) -> Self {
         Self { courier, exposure, block, life: Arc::default(), is_closed: false, items: PhantomData }
     }
 
@@ -142,7 +146,11 @@ impl<T: Element, M: Threading> Window<T, M> {
 
     fn view<Access>(&self, elements: Range<usize>) -> Result<View<'_, T, Access>> {
         self.target("a collective", self.courier.team().rank(), elements.start, elements.len())?;
-        Ok(View::in_memory(self.as_ptr().wrapping_add(elements.start), elements.len(), self.exposure.memory()))
+        Ok(View::in_memory(
+            self.as_ptr().wrapping_add(elements.start),
+            elements.len(),
+            self.exposure.memory(),
+        ))
     }
 
     fn target(&self, what: &str, rank: u32, index: usize, count: usize) -> Result<Target<'_>> {
@@ -152,8 +160,9 @@ impl<T: Element, M: Threading> Window<T, M> {
         let len = self.len(rank).unwrap_or(0);
         let is_inside = index.checked_add(count).is_some_and(|end| end <= len);
         // SAFETY: the elements lie within the member's part.
-        let target =
-            || unsafe { self.exposure.target(member, self.start() + index * size_of::<T>(), count * size_of::<T>()) };
+        let target = || unsafe {
+            self.exposure.target(member, self.start() + index * size_of::<T>(), count * size_of::<T>())
+        };
         is_inside.then(target).flatten().ok_or_else(|| {
             Error::invalid(format_args!(
                 "{count} elements from element {index} on do not lie within the {len} of rank {rank}"

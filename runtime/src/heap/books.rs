@@ -94,7 +94,9 @@ impl Books {
 
     /// The offset, bytes and name of each block, in order.
     pub fn blocks(&self) -> impl Iterator<Item = (u64, u64, Option<&str>)> {
-        self.blocks.iter().map(|(&offset, &bytes)| (offset, bytes, self.names.get(&offset).map(String::as_str)))
+        self.blocks
+            .iter()
+            .map(|(&offset, &bytes)| (offset, bytes, self.names.get(&offset).map(String::as_str)))
     }
 
     fn unname(&mut self, offset: u64) -> Option<String> {

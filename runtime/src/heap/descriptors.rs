@@ -17,7 +17,8 @@ pub fn exchange<M: Threading, T>(
     map: impl Fn(BorrowedFd<'_>) -> Result<T>,
 ) -> Result<Vec<(ContextRank, T)>> {
     let refusal = |cause| Error::system("pass a file to the node's other ranks", cause);
-    let (members, mut nodes) = (Vec::from_iter(team.state().members.iter()), FxHashMap::<_, Vec<_>>::default());
+    let (members, mut nodes) =
+        (Vec::from_iter(team.state().members.iter()), FxHashMap::<_, Vec<_>>::default());
     let engine = team.shared().hold();
     for (rank, &member) in members.iter().enumerate() {
         nodes.entry(engine.transport().node_of(member)).or_default().push(rank);

@@ -48,7 +48,9 @@ impl<M: Threading> Team<M> {
         let mut state = State { books: Books::new(capacity as u64), frontier: 0, store: None };
         let (parts, gpu) = match medium {
             Medium::Host => (Parts::host(self, capacity, capacity.next_power_of_two())?, None),
-            Medium::Gpu(number) => gpu::parts(self, number, capacity).map(|(parts, gpu)| (parts, Some(gpu)))?,
+            Medium::Gpu(number) => {
+                gpu::parts(self, number, capacity).map(|(parts, gpu)| (parts, Some(gpu)))?
+            }
             Medium::File(pattern) => {
                 let (store, books) = file::open(self, pattern, (bytes > 0).then_some(capacity as u64), id)?;
                 let parts = file::parts(self, &store)?;

@@ -15,6 +15,7 @@ use unisono_core::{Element, Error, Result};
 
 use self::books::Books;
 use self::file::Store;
+pub use self::file::check_file_size;
 use self::gpu::GpuMemory;
 pub use self::making::Medium;
 use self::request::Request;
@@ -180,8 +181,8 @@ impl<M: Threading> SymmetricHeap<M> {
     /// Has its addresses found without a lock. Its memory then stays as long as the context.
     pub fn keep_for_good(&self) {
         let atlas = &self.team().owner().atlas;
-        atlas.add_for_good(Arc::clone(&self.0.exposure));
         atlas.remove(&self.0.exposure);
+        atlas.add_for_good(Arc::clone(&self.0.exposure));
     }
 
     fn take(&self, bytes: usize, alignment: usize, is_zeroed: bool) -> Result<Option<NonNull<u8>>> {
@@ -199,7 +200,8 @@ impl<M: Threading> SymmetricHeap<M> {
             request = self.zero(offset, if is_zeroed { used as usize } else { 0 }).and(request);
         }
         drop(state);
-        self.concur(request).inspect_err(|_| offset.into_iter().for_each(|it| self.state().books.free(it)))?;
+        self.concur(request)
+            .inspect_err(|_| offset.into_iter().for_each(|it| self.state().books.free(it)))?;
         Ok(offset.map(|offset| self.address(offset)))
     }
 

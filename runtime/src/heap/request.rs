@@ -24,7 +24,11 @@ impl fmt::Display for Request<'_> {
         match *self {
             Self::Make { bytes, medium } => write!(f, "make a heap of {bytes} bytes in {medium}"),
             Self::Allocate { bytes, alignment, is_zeroed } => {
-                write!(f, "allocate {bytes} {}bytes, aligned to {alignment}", if is_zeroed { "zeroed " } else { "" })
+                write!(
+                    f,
+                    "allocate {bytes} {}bytes, aligned to {alignment}",
+                    if is_zeroed { "zeroed " } else { "" }
+                )
             }
             Self::Free(offset) => write!(f, "free the block at offset {offset}"),
             Self::Resize(offset, bytes) => write!(f, "resize the block at offset {offset} to {bytes} bytes"),

@@ -31,7 +31,9 @@ impl<M: Threading> Context<M> {
         self.atlas().note_statics(ranges, file.as_ref().err().cloned());
         let programs = world.gather_cards(program)?;
         let first = programs.iter().position(|&other| other == program).filter(|_| file.is_ok());
-        let (Some(team), Ok(file)) = (world.split(first.map(|rank| rank as u32), 0)?, file) else { return Ok(()) };
+        let (Some(team), Ok(file)) = (world.split(first.map(|rank| rank as u32), 0)?, file) else {
+            return Ok(());
+        };
         pieces.sort_by_key(|(_, piece)| Reverse(piece.len()));
         for (offset, own) in pieces {
             // SAFETY: the caller's promise.
@@ -44,9 +46,15 @@ impl<M: Threading> Context<M> {
 
 /// # Safety
 /// `own` stays mapped as it is.
-unsafe fn parts<M: Threading>(team: &Team<M>, file: BorrowedFd<'_>, offset: u64, own: *mut [u8]) -> Result<Parts> {
+unsafe fn parts<M: Threading>(
+    team: &Team<M>,
+    file: BorrowedFd<'_>,
+    offset: u64,
+    own: *mut [u8],
+) -> Result<Parts> {
     let (start, len) = (own.addr() as u64, own.len() as u64);
-    let mappings = descriptors::exchange(team, file, |file| Mapping::new(file, offset..offset + len, Access::Write))?;
+    let mappings =
+        descriptors::exchange(team, file, |file| Mapping::new(file, offset..offset + len, Access::Write))?;
     let near = mappings.iter().map(|(member, mapping)| (*member, mapping.base())).collect();
     // SAFETY: the caller's promise.
     let vouched = unsafe { unisono_memory::vouch(start..start + len) };

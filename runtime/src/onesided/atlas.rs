@@ -49,7 +49,9 @@ impl Atlas {
     }
 
     pub(super) fn is_static(&self, address: *const u8) -> bool {
-        self.statics.get().is_some_and(|(ranges, _)| ranges.iter().any(|range| range.contains(&address.addr())))
+        self.statics
+            .get()
+            .is_some_and(|(ranges, _)| ranges.iter().any(|range| range.contains(&address.addr())))
     }
 
     fn change(&self, change: impl FnOnce(&mut Vec<Arc<Exposure>>)) {

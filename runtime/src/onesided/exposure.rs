@@ -157,7 +157,8 @@ impl Exposure {
             let nodes: HashSet<_> = members.iter().map(|member| transports.node_of(member)).collect();
             let network = transports.network.as_ref().filter(|_| nodes.len() > 1);
             // SAFETY: the memory is freed only after the window is closed.
-            let remote = network.map(|network| unsafe { network.open_window(own, reach.clone()) }).unwrap_or_default();
+            let remote =
+                network.map(|network| unsafe { network.open_window(own, reach.clone()) }).unwrap_or_default();
             let may_use_device = nodes.len() == team.size() as usize
                 && remote.has_device_atomics()
                 && network.is_some_and(|network| network.has_circuits_for(team.size()));

@@ -99,7 +99,9 @@ impl<M: Threading> Courier<M> {
     ) -> Result<()> {
         let job = match update.on_device() {
             _ if word.memory() != MemoryKind::Host => {
-                return Err(Error::unsupported("the word lies on a GPU, which takes no atomics or signals; keep it in host memory"));
+                return Err(Error::unsupported(
+                    "the word lies on a GPU, which takes no atomics or signals; keep it in host memory",
+                ));
             }
             _ if !word.is_updated_by_device() => Job::Update(update, slice_from_raw_parts_mut(old, word.len)),
             Some(atomic) => Job::DeviceAtomic(atomic, old.cast()),

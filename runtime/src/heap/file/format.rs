@@ -100,7 +100,9 @@ impl Header {
         let bytes = read(file, 0, (HEADER_BYTES + size_of::<Checksum>()) as u64)?;
         // A later format may have another header, so the version comes before the checksum.
         if let Some(version) = Fields(&bytes[MAGIC.len()..]).u32().filter(|&version| version > VERSION) {
-            return Err(refusal(format!("it has format {version}, and this Unisono reads up to {VERSION}; upgrade it")));
+            return Err(refusal(format!(
+                "it has format {version}, and this Unisono reads up to {VERSION}; upgrade it"
+            )));
         }
         Self::decode(&bytes).ok_or_else(|| damage("header is"))
     }
@@ -109,7 +111,8 @@ impl Header {
         let mut fields = Fields(&unsealed(bytes)?.0[MAGIC.len()..]);
         let (version, members, rank, _unused) = (fields.u32()?, fields.u32()?, fields.u32()?, fields.u32()?);
         let (identity, capacity) = (fields.array()?, fields.u64()?);
-        let is_sound = version == VERSION && capacity.is_multiple_of(GRAIN) && (1..1 << 62).contains(&capacity);
+        let is_sound =
+            version == VERSION && capacity.is_multiple_of(GRAIN) && (1..1 << 62).contains(&capacity);
         is_sound.then_some(Self { members, rank, identity, capacity })
     }
 

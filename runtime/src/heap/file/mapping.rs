@@ -24,11 +24,15 @@ impl FileMapping {
     pub fn new(file: BorrowedFd<'_>, len: usize, alignment: usize) -> io::Result<Self> {
         let (room, unbacked) = (len + alignment, MapFlags::PRIVATE | MapFlags::NORESERVE);
         // SAFETY: the kernel picks the address, so nothing that exists is replaced.
-        let start = unsafe { mm::mmap_anonymous(null_mut(), room, ProtFlags::empty(), unbacked) }?.cast::<u8>();
+        let start =
+            unsafe { mm::mmap_anonymous(null_mut(), room, ProtFlags::empty(), unbacked) }?.cast::<u8>();
         let base = start.map_addr(|start| start.next_multiple_of(alignment));
-        let mapping =
-            Self { reserved: slice_from_raw_parts_mut(start, room), data: slice_from_raw_parts_mut(base, len) };
-        let (protection, synchronous) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED_VALIDATE | MapFlags::SYNC);
+        let mapping = Self {
+            reserved: slice_from_raw_parts_mut(start, room),
+            data: slice_from_raw_parts_mut(base, len),
+        };
+        let (protection, synchronous) =
+            (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED_VALIDATE | MapFlags::SYNC);
         // SAFETY: the trial is at an address that the kernel picks, and the mapping replaces only our own.
         unsafe {
             // Only a file system on persistent memory has MAP_SYNC. A refusal could unmap a fixed range.

@@ -16,7 +16,7 @@ use unisono_net::Reach;
 
 use self::format::{Checksum, Header, refusal};
 use self::mapping::FileMapping;
-pub use self::store::Store;
+pub use self::store::{Store, check_file_size};
 use super::books::Books;
 use super::descriptors;
 use crate::onesided::Parts;
@@ -62,7 +62,9 @@ pub fn open<M: Threading>(
             "it is missing, and the file of rank {first} is not; restore it, or remove the others to start anew"
         ))),
         (_, None, None) => Err(refusal("there is no such file, and no size was given to make one")),
-        (_, None, Some(capacity)) => return create(team, &path, Header { members, rank, identity, capacity }),
+        (_, None, Some(capacity)) => {
+            return create(team, &path, Header { members, rank, identity, capacity });
+        }
     };
     let (store, books) = team.agree(reopened.map_err(explain))?;
     team.agree(store.fill_holes().map_err(explain)).map(|()| (store, books))
@@ -85,11 +87,14 @@ fn reopen(
     }
     // A member whose file is missing or foreign says so itself.
     let kin = || cards.iter().filter(|card| card.identity == identity);
-    let is_common = |&pointer: &usize| kin().all(|card| card.editions.contains(&store.editions[pointer].checksum));
+    let is_common =
+        |&pointer: &usize| kin().all(|card| card.editions.contains(&store.editions[pointer].checksum));
     let latest = (0..2).filter(is_common).max_by_key(|&pointer| store.editions[pointer].number);
     store.current = latest.ok_or_else(|| {
         let number = store.editions[0].number.max(store.editions[1].number);
-        refusal(format!("it is as of flush {number}, which does not fit the other files; restore all from one copy"))
+        refusal(format!(
+            "it is as of flush {number}, which does not fit the other files; restore all from one copy"
+        ))
     })?;
     let books = if store.current == 0 { books } else { other_books };
     Ok((store, books))
@@ -109,7 +114,8 @@ pub fn parts<M: Threading>(team: &Team<M>, store: &Store) -> Result<Parts> {
     let own = FileMapping::new(file, len, len.next_power_of_two());
     let own = team.agree(own.map_err(|cause| explain("map", &store.path, cause)))?;
     let mappings = descriptors::exchange(team, file, |file| {
-        FileMapping::new(file, len, 1).map_err(|cause| Error::system("map the heap file of another rank", cause))
+        FileMapping::new(file, len, 1)
+            .map_err(|cause| Error::system("map the heap file of another rank", cause))
     })?;
     let near = mappings.iter().map(|(member, mapping)| (*member, mapping.data().cast())).collect();
     // A NIC's writes would not mark the pages as dirty, and a flush would miss them.
@@ -122,7 +128,11 @@ pub fn save(store: &mut Store, books: &Books) -> Result<()> {
 }
 
 fn explain(action: &str, path: &Path, cause: io::Error) -> Error {
-    let kind = if cause.kind() == io::ErrorKind::InvalidData { ErrorKind::InvalidArgument } else { ErrorKind::System };
+    let kind = if cause.kind() == io::ErrorKind::InvalidData {
+        ErrorKind::InvalidArgument
+    } else {
+        ErrorKind::System
+    };
     Error::new(kind, format_args!("cannot {action} the heap file {}: {cause}", path.display()))
 }
 

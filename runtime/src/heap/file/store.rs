@@ -40,7 +40,8 @@ impl Store {
 
     /// Makes the file of an empty heap, under another name until it is [installed](Store::install).
     pub fn draft(path: &Path, header: Header) -> io::Result<(Self, TempPath)> {
-        let (file, name) = tempfile::Builder::new().prefix(".unisono-").tempfile_in(folder_of(path))?.into_parts();
+        let (file, name) =
+            tempfile::Builder::new().prefix(".unisono-").tempfile_in(folder_of(path))?.into_parts();
         lock(&file)?;
         let books = Edition::encode(0, &Books::new(header.capacity));
         reserve(&file, header.end() + books.len() as u64)?;
@@ -48,7 +49,10 @@ impl Store {
         let edition = Edition::write(&file, header.end(), 0, &books)?;
         edition.publish(&file, 0).and_then(|()| edition.publish(&file, 1))?;
         file.sync_all()?;
-        Ok((Self { path: path.to_owned(), file, header, editions: [edition.clone(), edition], current: 0 }, name))
+        Ok((
+            Self { path: path.to_owned(), file, header, editions: [edition.clone(), edition], current: 0 },
+            name,
+        ))
     }
 
     /// Gives a draft its name, unless another file has taken that. The result takes the name away again, unless it
@@ -69,10 +73,11 @@ impl Store {
         let (number, spare) = (self.editions[self.current].number + 1, 1 - self.current);
         let bytes = Edition::encode(number, books);
         let (len, taken) = (bytes.len() as u64, self.editions.each_ref().map(|edition| &edition.place));
-        let is_clear = |&start: &u64| taken.iter().all(|place| place.end <= start || start + len <= place.start);
+        let is_clear =
+            |&start: &u64| taken.iter().all(|place| place.end <= start || start + len <= place.start);
         let start = [self.header.end(), taken[0].end, taken[1].end].into_iter().filter(is_clear).min();
         let start = start.expect("there is room after the last edition");
-        check_limit(start + len)?;
+        check_file_size(start + len)?;
         let edition = Edition::write(&self.file, start, number, &bytes)?;
         // This also writes the pages that any process has changed through a mapping.
         self.file.sync_data()?;
@@ -99,14 +104,16 @@ fn folder_of(path: &Path) -> &Path {
 /// The lock lasts until it is released, or no process has the file open or mapped.
 fn lock(file: &File) -> io::Result<()> {
     file.try_lock().map_err(|error| match error {
-        TryLockError::WouldBlock => io::Error::other("it is in use, by another job or another heap of this one"),
+        TryLockError::WouldBlock => {
+            io::Error::other("it is in use, by another job or another heap of this one")
+        }
         TryLockError::Error(cause) => io::Error::other(format!("it cannot be locked: {cause}")),
     })
 }
 
 /// A store to a page that has no block, on a full disk, would raise SIGBUS.
 fn reserve(file: &File, len: u64) -> io::Result<()> {
-    check_limit(len)?;
+    check_file_size(len)?;
     loop {
         // SAFETY: it takes no pointer. Unlike the system call, it serves file systems that cannot preallocate.
         match unsafe { libc::posix_fallocate(file.as_raw_fd(), 0, len as libc::off_t) } {
@@ -117,11 +124,11 @@ fn reserve(file: &File, len: u64) -> io::Result<()> {
     }
 }
 
-/// A write past the limit raises a signal that kills the process.
-fn check_limit(len: u64) -> io::Result<()> {
+/// Fails unless a file may have so many bytes. A write past the limit raises a signal that kills the process.
+pub fn check_file_size(len: u64) -> io::Result<()> {
     match getrlimit(Resource::Fsize).current {
         Some(limit) if limit < len => Err(io::Error::other(format!(
-            "it needs {len} bytes, and the file size limit is {limit}; raise it with `ulimit -f unlimited`"
+            "that takes a file of {len} bytes, and the size limit is {limit}; raise it with `ulimit -f unlimited`"
         ))),
         _ => Ok(()),
     }
