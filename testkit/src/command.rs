@@ -1,7 +1,8 @@
 //! Runs the programs that tests need beside their ranks.
 
-use std::env;
+use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::{env, io};
 
 /// The command of a line whose words have spaces between them.
 pub fn command(line: &str) -> Command {
@@ -25,6 +26,17 @@ pub fn clear_settings(command: &mut Command) -> &mut Command {
         command.env_remove(name);
     }
     command
+}
+
+/// So that no process outlives a test that is killed.
+pub fn die_with_this_thread(command: &mut Command) -> &mut Command {
+    // SAFETY: the hook makes one system call.
+    unsafe {
+        command.pre_exec(|| match libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong) {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        })
+    }
 }
 
 pub fn is_root() -> bool {

@@ -2,11 +2,13 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::chown;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
-use std::{env, io, thread};
+use std::{env, thread};
+
+use crate::die_with_this_thread;
 
 /// What comes before this on standard output is the test runner's.
 pub const MARK: &str = "<the rank begins>\n";
@@ -101,14 +103,7 @@ impl Supervisor {
 
     fn attach(&self, rank: u32, mut command: Command) -> Command {
         let log = |stream| File::create(self.log(rank, stream)).unwrap();
-        command.stdin(Stdio::null()).stdout(log("stdout")).stderr(log("stderr"));
-        // SAFETY: the hook makes one system call, so that no rank outlives a test that is killed.
-        unsafe {
-            command.pre_exec(|| match libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong) {
-                0 => Ok(()),
-                _ => Err(io::Error::last_os_error()),
-            })
-        };
+        die_with_this_thread(&mut command).stdin(Stdio::null()).stdout(log("stdout")).stderr(log("stderr"));
         command
     }
 }

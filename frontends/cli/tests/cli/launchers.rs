@@ -1,52 +1,16 @@
 //! Jobs that other projects' launchers start. `cargo xtask test launchers` runs the ignored tests.
 
 mod rank;
-mod slurm;
 mod torch;
 
-use std::env;
 use std::process::Command;
 
-use crate::support::{BINARY, Finish, isolated};
-use slurm::Cluster;
+use testkit::launchers::{installed, launcher, leave_the_network, mpirun};
+use testkit::slurm::Cluster;
+
+use crate::support::{BINARY, Finish};
 
 const PERF: [&str; 4] = [BINARY, "perf", "--sizes=8,64k", "--time=0"];
-
-thread_local! {
-    /// Its first use gives this thread, and all that it starts, a network with only loopback. That takes root.
-    static HAS_OWN_NETWORK: bool = {
-        // SAFETY: it changes nothing but this thread's network.
-        let has_own = unsafe { libc::unshare(libc::CLONE_NEWNET) } == 0;
-        if has_own {
-            Command::new("ip").args(["link", "set", "lo", "up"]).succeed();
-        }
-        has_own
-    };
-}
-
-fn leave_the_network() -> bool {
-    HAS_OWN_NETWORK.with(|&has_own| has_own)
-}
-
-/// A launcher's command line, which cannot hang.
-fn launcher(program: &str, options: &str) -> Command {
-    let mut command = isolated("timeout");
-    command.args(["--kill-after=10", "120", program]).args(options.split_whitespace());
-    command
-}
-
-fn installed(prefix: &str, file: &str) -> String {
-    let prefix = env::var(prefix).expect("no MPI is named; run `cargo xtask test launchers`");
-    format!("{prefix}/{file}")
-}
-
-fn mpirun(options: &str) -> Command {
-    leave_the_network();
-    let options = format!(
-        "--allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 --mca btl self,sm {options}"
-    );
-    launcher(&installed("MPI_PREFIX", "bin/mpirun"), &options)
-}
 
 fn mpiexec(options: &str) -> Command {
     leave_the_network();

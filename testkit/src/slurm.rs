@@ -1,16 +1,14 @@
 //! A Slurm cluster of one node, in a temporary directory and a network of its own.
 
 use std::fs::{self, File};
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{self, Child, Command};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
-
-use super::{launcher, leave_the_network};
-use crate::support::Finish;
+use crate::launchers::{launcher, leave_the_network};
+use crate::transcript::Transcript;
+use crate::{command, die_with_this_thread, output_of};
 
 /// `@` stands for the directory, and `^` for the host's name.
 const CONFIGURATION: &str = "\
@@ -40,13 +38,13 @@ impl Cluster {
     pub fn start() -> Self {
         assert!(leave_the_network(), "Slurm is started only in a network namespace, which needs root");
         // Slurm resolves no address unless the node has one besides 127.0.0.1.
-        Command::new("ip").args(["address", "add", "127.0.0.2/8", "dev", "lo"]).succeed();
+        output_of(&mut command("ip address add 127.0.0.2/8 dev lo"));
         let directory = env::temp_dir().join(format!("unisono-{}-slurm", process::id()));
         fs::create_dir_all(directory.join("spool")).unwrap();
         let mut cluster = Self { directory, daemons: Vec::new() };
         fs::write(cluster.directory.join("slurm.conf"), cluster.fill_in(CONFIGURATION)).unwrap();
 
-        cluster.command("/usr/sbin/mungekey --create --keyfile=@/munge.key").succeed();
+        output_of(&mut cluster.command("/usr/sbin/mungekey --create --keyfile=@/munge.key"));
         cluster.start_daemon(
             "/usr/sbin/munged --foreground --force --key-file=@/munge.key --socket=@/munge.socket \
              --pid-file=@/munge.pid --seed-file=@/munge.seed",
@@ -79,16 +77,14 @@ impl Cluster {
 
     fn start_daemon(&mut self, line: &str) {
         let log = || File::options().create(true).append(true).open(self.directory.join("log")).unwrap();
-        let mut command = self.command(line);
-        // SAFETY: the hook makes one system call, so that no daemon outlives a test that is killed.
-        unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
-        let daemon = command.stdout(log()).stderr(log()).spawn().unwrap();
+        let daemon =
+            die_with_this_thread(&mut self.command(line)).stdout(log()).stderr(log()).spawn().unwrap();
         self.daemons.push(daemon);
     }
 
     fn wait_for(&self, line: &str, answer: &str) {
         let start = Instant::now();
-        while !self.command(line).end().stdout.starts_with(answer) {
+        while !Transcript::of(&mut self.command(line)).stdout.starts_with(answer) {
             assert!(start.elapsed() < Duration::from_secs(60), "`{line}` never answered {answer:?}");
             thread::sleep(Duration::from_millis(100));
         }
@@ -98,7 +94,8 @@ impl Cluster {
 impl Drop for Cluster {
     fn drop(&mut self) {
         for daemon in self.daemons.iter_mut().rev() {
-            kill_process(Pid::from_child(daemon), Signal::TERM).ok();
+            // SAFETY: it takes no pointer, and the daemon has not been waited for, so the id is still its own.
+            unsafe { libc::kill(daemon.id() as libc::pid_t, libc::SIGTERM) };
             daemon.wait().ok();
         }
         if thread::panicking() {
