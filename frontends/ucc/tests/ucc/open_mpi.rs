@@ -113,7 +113,14 @@ fn a_killed_rank_ends_the_others() {
 #[test]
 #[ignore = "needs Open MPI"]
 fn openshmem_collectives_run_on_unisono() {
-    for ranks in [4, 5] {
-        run(with_drop_in("scoll", ranks), "oshmem", "").assert_ran_at_least_its_tally();
+    for (active_set, ranks) in [("all_pes", 3), ("all_but_the_first", 4), ("odd_pes", 6)] {
+        let job = run(with_drop_in("scoll", ranks), "oshmem", active_set);
+        assert_eq!(job.assert_ran_at_least_its_tally().declined(), Calls::new());
     }
+}
+
+#[test]
+#[ignore = "needs Open MPI"]
+fn openshmem_keeps_its_uneven_and_strided_collectives() {
+    run(with_drop_in("scoll", 4), "oshmem", "uneven_and_strided").assert_ran_at_least_its_tally();
 }
