@@ -20,6 +20,7 @@ pub fn run(shell: &Shell) -> Result<()> {
     let filter = slurm.is_err().then_some(["--skip", "srun"]).into_iter().flatten();
     cmd!(shell, "cargo test --workspace --test cli -- --ignored launchers:: {filter...}").run()?;
     slurm?;
+    cmd!(shell, "cargo test --workspace --test shmem -- --ignored srun pkg_config").run()?;
     Ok(cmd!(shell, "cargo test -p unisono-launch --test header -- --ignored").run()?)
 }
 

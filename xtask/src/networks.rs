@@ -1,6 +1,6 @@
 //! The tiers that cross nodes: verbs on real NICs or in a virtual machine, and TCP and UDP in network namespaces.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
@@ -8,28 +8,34 @@ use crate::summary::skip;
 use crate::{binaries, conda, debian};
 
 const VM: &str = "hwtests/softroce-vm";
-/// Marks the drop-in's tests that belong to the `rdma` tier.
+/// Marks the C libraries' tests that belong to the `rdma` tier.
 pub const OVER_VERBS: &str = "over_verbs";
 
-/// Runs each binary after the first, and then the first with a filter, even if one fails. Tests take turns,
+/// Runs each binary after the first two, and then those with a filter, even if one fails. Tests take turns,
 /// since some break the network or count its packets.
-const RUN_ALL: &str = r#"filter=$1 drop_in=$2; shift 2
+const RUN_ALL: &str = r#"filter=$1 drop_in=$2 shmem=$3; shift 3
 for binary; do "$binary" --ignored --test-threads=1 || failed=1; done
-"$drop_in" --ignored --test-threads=1 "$filter" && [ -z "$failed" ]"#;
+for binary in "$drop_in" "$shmem"; do "$binary" --ignored --test-threads=1 "$filter" || failed=1; done
+[ -z "$failed" ]"#;
 
 pub fn rdma(shell: &Shell) -> Result<()> {
     debian::ensure(shell, &["libibverbs-dev", "librdmacm-dev", "ibverbs-providers"])?;
     let _prefix = shell.push_env("MPI_PREFIX", conda::MPI.ensure(shell)?);
-    let names = [test_targets(shell, "unisono-verbs")?, vec!["rdma".into(), "ucc".into()]].concat();
-    let mut binaries = binaries::build(shell, "test", &names)?;
-    let drop_in = binaries.pop().context("the drop-in has no tests")?;
+    let names = [
+        ["ucc", "shmem"].map(String::from).to_vec(),
+        test_targets(shell, "unisono-verbs")?,
+        vec!["rdma".into()],
+    ];
+    let binaries = binaries::build(shell, "test", &names.concat())?;
+    let (drop_in, shmem) = (&binaries[0], &binaries[1]);
     let mut runner = Vec::new();
     if !has_active_port(shell) {
         let packages = cmd!(shell, "{VM} --packages").read()?;
         debian::ensure(shell, &packages.split(' ').collect::<Vec<_>>())?;
-        // This builds the library, the C programs and the stand-ins, which would take minutes in the guest.
+        // This builds the libraries, the C programs and the stand-ins, which would take minutes in the guest.
         let rehearsals = ["every_collective_runs_over_tcp", "a_mapped_handle_may", "gpus_over_tcp"];
         cmd!(shell, "{drop_in} --ignored {rehearsals...}").run()?;
+        cmd!(shell, "{shmem} every_thread_level").run()?;
         // In the guest a backtrace takes ten seconds, and a round of remapping some milliseconds.
         runner = vec!["RUST_BACKTRACE=0", "STALE_PAGES_ROUNDS=1000", VM];
         // The offloads' tests give each rank a device, and the aggregator one more.
@@ -37,9 +43,7 @@ pub fn rdma(shell: &Shell) -> Result<()> {
             if shell.var_os("TEST_THOROUGHLY").is_some() { ("9", "3600") } else { ("4", "1200") };
         runner.extend(["--devices", devices, "--timeout", seconds, "--"]);
     }
-    Ok(cmd!(shell, "env {runner...} sh -c {RUN_ALL} sh {OVER_VERBS} {drop_in} {binaries...}")
-        .quiet()
-        .run()?)
+    Ok(cmd!(shell, "env {runner...} sh -c {RUN_ALL} sh {OVER_VERBS} {binaries...}").quiet().run()?)
 }
 
 pub fn namespaces(shell: &Shell) -> Result<()> {

@@ -77,10 +77,9 @@ fn with_sharp(shell: &Shell, cargo: Cmd<'_>) -> Result<()> {
 }
 
 fn mpi(shell: &Shell) -> Result<()> {
-    let prefix = conda::MPI.ensure(shell)?;
-    Ok(cmd!(shell, "cargo test --workspace --test ucc -- --ignored --skip {OVER_VERBS}")
-        .env("MPI_PREFIX", prefix)
-        .run()?)
+    let _prefix = shell.push_env("MPI_PREFIX", conda::MPI.ensure(shell)?);
+    cmd!(shell, "cargo test --workspace --test ucc -- --ignored --skip {OVER_VERBS}").run()?;
+    Ok(cmd!(shell, "cargo test --workspace --test shmem -- --ignored mpi").run()?)
 }
 
 fn aarch64(shell: &Shell) -> Result<()> {

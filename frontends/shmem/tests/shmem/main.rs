@@ -1,0 +1,9 @@
+//! The library as C programs see it. The tiers `launchers` and `rdma` run the ignored tests.
+
+mod bad_input;
+mod cases;
+mod headers;
+mod job;
+mod launchers;
+mod lifetime;
+mod toolchain;
