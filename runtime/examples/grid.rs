@@ -2,19 +2,14 @@
 //!
 //! `cargo build --example grid && unisono run -n 6 -- target/debug/examples/grid`
 
-use unisono::{Collective, Context, Members, Op, Result};
+use unisono::{Collective, Context, Op, Result, Usage};
 
 const COLUMNS: u32 = 2;
 
 fn main() -> Result<()> {
     let context = Context::new()?;
     let world = context.world();
-    let (rank, column_number) = (world.rank(), world.rank() % COLUMNS);
-
-    // By colour and key, which all ranks call together; and by stride, which takes no communication.
-    let row = world.split(Some(rank / COLUMNS), 0)?.expect("every rank has a colour");
-    let size = (world.size() - column_number).div_ceil(COLUMNS);
-    let column = world.subteam(Members::Strided { start: column_number, stride: COLUMNS.into(), size })?;
+    let [row, column] = world.split_2d(COLUMNS, [Usage::Full; 2])?;
 
     let mut values = context.allocate::<f32>(100_000)?;
     values.fill(1.0);
@@ -26,7 +21,7 @@ fn main() -> Result<()> {
         Ok(())
     })?;
 
-    if rank == 0 {
+    if world.rank() == 0 {
         assert!(values.iter().all(|&total| total == world.size() as f32));
         println!("the grid has {} ranks", values[0]);
     }

@@ -20,7 +20,8 @@
 //! | overlap collectives with work, or order them by [`Event`]s | [`Context::scope`] |
 //! | start the same collective again and again | [`Team::persistent`] |
 //! | have it start by itself, at a [`Counter`]'s threshold or after another | [`Persistent::trigger`], [`Persistent::arm`] |
-//! | make teams | [`Team::subteam`], [`Team::split`] |
+//! | make teams | [`Team::subteam`], [`Team::split`], [`Team::split_2d`], [`Team::split_3d`] |
+//! | make teams that cost less, or nothing | [`Usage`], [`Stub`] |
 //! | use uneven blocks, gaps, or your own types | [`View`], [`Layout`], [`Packed`] |
 //! | reduce with your own operation | [`Custom`] |
 //! | use threads, or your own bootstrap | [`Builder`] |
@@ -56,6 +57,7 @@ pub use aggregator::{Aggregator, AggregatorOptions};
 pub use api::*;
 pub use backends::{Gid, PciPlace, PortReport, Survey, probe, survey};
 pub use counter::Counter;
+pub use engine::Usage;
 pub use event::Event;
 pub use heap::{Medium, SymmetricHeap};
 pub use log::log;

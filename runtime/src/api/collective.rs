@@ -51,7 +51,8 @@ impl<'a> Collective<'a> {
         self
     }
 
-    /// Lets the selector choose even where a route is forced. All members must do the same.
+    /// Marks a call that only sets something up. The selector chooses among the hosts' routes even where another
+    /// is forced, and a team of any [`Usage`](crate::Usage) takes it. All members must do the same.
     #[inline]
     pub fn on_any_route(mut self) -> Self {
         self.call.any_route = true;

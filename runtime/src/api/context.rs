@@ -242,8 +242,7 @@ impl<'a> Builder<'a> {
         (engine.providers, engine.offloads) = (providers, offloads);
         engine.attach(accelerator);
         engine.cache = Some(engine.transport().shm.cache().clone());
-        let world =
-            engine.make_team("world".to_owned(), RankMap::whole(size), Channel::default().derive(0))?;
+        let world = engine.make_team("world".into(), RankMap::whole(size), Channel::default().derive(0))?;
         let shared = Arc::new(Shared::new(engine, is_shared, hook));
         let owner = Owner::new(shared, heap, has_thread, prints_stats)?;
         Ok(Context { world: Team::new(owner, world) })

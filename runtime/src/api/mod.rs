@@ -6,9 +6,13 @@ mod context;
 mod custom;
 mod draft;
 mod endpoint;
+mod lineage;
+mod members;
 mod persistent;
 mod posted;
 mod request;
+mod splits;
+mod stub;
 mod team;
 mod window;
 
@@ -18,7 +22,9 @@ pub use context::{Builder, Context, Multi, Registration, Single, Threading, sett
 pub use custom::{Custom, Operation, Packed};
 pub use draft::Draft;
 pub use endpoint::{Endpoint, Handler, MAX_ACTIVE_MESSAGE};
+pub use members::Members;
 pub use persistent::Persistent;
 pub use request::{Link, Request, Scope};
-pub use team::{Members, Team};
+pub use stub::Stub;
+pub use team::Team;
 pub use window::Window;

@@ -6,11 +6,11 @@ use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use unisono_algorithms::Algorithm;
-use unisono_core::{Call, Channel, ContextRank, Error, Offload, RankMap, Result, TeamRank, Tender};
+use unisono_core::{Call, ContextRank, Error, Offload, Result, TeamRank, Tender};
 
 use super::context::Owner;
-use super::{Collective, Single, Threading};
-use crate::engine::{Form, TeamState};
+use super::{Collective, Members, Single, Stub, Threading};
+use crate::engine::{Form, Name, TeamState, Usage};
 use crate::shared::Shared;
 
 /// An ordered set of ranks that call collectives together. Clones are the same team.
@@ -19,50 +19,36 @@ use crate::shared::Shared;
 /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) and [`Unsupported`](crate::ErrorKind::Unsupported),
 /// the team has failed and every later call on it says so. Other teams go on.
 pub struct Team<M: Threading = Single> {
-    inner: Arc<Inner>,
+    inner: Arc<Inner<M>>,
     threading: PhantomData<M>,
 }
 
-struct Inner {
+struct Inner<M: Threading> {
     state: TeamState,
+    stub: Stub<M>,
     /// The owner's, one pointer nearer.
     shared: Arc<Shared>,
     owner: Arc<Owner>,
     /// The teams that carry tagged messages, by sender and receiver.
-    pairs: Mutex<BTreeMap<[u32; 2], Arc<Inner>>>,
+    pairs: Mutex<BTreeMap<[u32; 2], Arc<Inner<M>>>>,
 }
 
 // SAFETY: the state's cells are touched only while the engine is held.
-unsafe impl Send for Inner {}
+unsafe impl<M: Threading> Send for Inner<M> {}
 // SAFETY: as above.
-unsafe impl Sync for Inner {}
+unsafe impl<M: Threading> Sync for Inner<M> {}
 
-impl Drop for Inner {
+impl<M: Threading> Drop for Inner<M> {
     fn drop(&mut self) {
         self.shared.hold().close_team(&self.state);
     }
-}
-
-/// Which ranks of a parent team make up a child, in the child's order.
-#[derive(Clone, Copy, Debug)]
-pub enum Members<'a> {
-    /// `start`, `start + stride` and so on. A negative stride runs backwards.
-    Strided {
-        /// The child's rank 0.
-        start: u32,
-        /// The distance from one member to the next.
-        stride: i64,
-        /// How many there are.
-        size: u32,
-    },
-    /// These.
-    Listed(&'a [u32]),
 }
 
 impl<M: Threading> Team<M> {
     pub(crate) fn new(owner: Arc<Owner>, state: TeamState) -> Self {
         Self {
             inner: Arc::new(Inner {
+                stub: Stub::founded_by(Arc::clone(&owner), &state),
                 state,
                 shared: Arc::clone(&owner.shared),
                 owner,
@@ -84,10 +70,15 @@ impl<M: Threading> Team<M> {
         self.state().size
     }
 
-    /// The number that a member of this team has in another team of the context, if it is in both.
-    pub fn translate(&self, rank: u32, into: &Self) -> Option<u32> {
-        let member = (rank < self.size()).then(|| self.state().members.get(TeamRank(rank)))?;
-        into.state().members.position(member).map(|rank| rank.0)
+    /// Which collectives it takes.
+    #[inline]
+    pub fn usage(&self) -> Usage {
+        self.state().usage
+    }
+
+    /// The number that a member of this team has in another team or a [`Stub`] of the context, if it is in both.
+    pub fn translate(&self, rank: u32, into: &impl AsRef<Stub<M>>) -> Option<u32> {
+        self.inner.stub.translate(rank, into)
     }
 
     /// Runs a collective, and returns when this rank's part of it is done.
@@ -127,31 +118,10 @@ impl<M: Threading> Team<M> {
         }
     }
 
-    /// A team of some of these ranks. Only they call this, and it neither waits nor communicates.
-    ///
-    /// A child may outlive its parent. Children with the same members are told apart by the order in
-    /// which they are made, so that order must be the same on each member.
-    pub fn subteam(&self, members: Members<'_>) -> Result<Self> {
-        self.child(members, None)
-    }
-
-    /// [`Team::subteam`], told apart from children with the same members by an id that all of them pass.
-    /// Children with different ids may be made in any order, and an id may be used again.
-    pub fn subteam_with_id(&self, members: Members<'_>, id: u64) -> Result<Self> {
-        self.child(members, Some(id))
-    }
-
-    /// Makes a team of the ranks that pass the same colour, in the order of their keys and then of their
-    /// ranks here. All members call this; one that passes no colour joins no team.
-    pub fn split(&self, colour: Option<u32>, key: i64) -> Result<Option<Self>> {
-        let mine = [colour.map_or(-1, i64::from), key];
-        let mut all = vec![0; 2 * self.size() as usize];
-        self.run(Collective::allgather(&mine, &mut all).on_any_route())?;
-        let mut ranks: Vec<u32> =
-            (0..self.size()).filter(|&rank| all[2 * rank as usize] == mine[0]).collect();
-        ranks.sort_by_key(|&rank| all[2 * rank as usize + 1]);
-        // Its own id keeps it apart from children that the members make without the others.
-        colour.map(|_| self.child(Members::Listed(&ranks), Some(u64::MAX))).transpose()
+    /// Waits until all members have called this, and then drops this handle. So once it returns, no member has
+    /// anything more to do on the team. Just dropping a team waits for nobody.
+    pub fn close(self) -> Result<()> {
+        self.run(Collective::barrier().on_any_route())
     }
 
     /// Forces a route on this team's later calls, in place of `UNISONO_ROUTE`. With `None`, the selector
@@ -180,25 +150,6 @@ impl<M: Threading> Team<M> {
         self.shared().hold().is_team_idle(self.state())
     }
 
-    fn child(&self, members: Members<'_>, id: Option<u64>) -> Result<Self> {
-        let (parent, engine) = (self.state(), self.shared().hold());
-        let make = |members: RankMap| {
-            let name =
-                id.filter(|&id| id != u64::MAX).map_or_else(|| format!("{members}"), |id| format!("id {id}"));
-            let mut state = engine.make_team(name, members, Channel::default())?;
-            state.channel = parent.child_channel(&state.members, id);
-            Ok(state)
-        };
-        let members = match members {
-            Members::Strided { start, stride, size } => parent.members.strided(start, stride, size),
-            Members::Listed(ranks) => parent.members.listed(ranks),
-        };
-        let state = members
-            .and_then(make)
-            .map_err(|error: Error| error.within(format_args!("a child of {parent}")))?;
-        Ok(Self::new(Arc::clone(&self.inner.owner), state))
-    }
-
     /// The team that carries tagged messages from one member to another. It is the same each time.
     pub(super) fn pair(&self, ends: [u32; 2]) -> Result<Self> {
         let mut pairs = self.inner.pairs.lock().unwrap_or_else(PoisonError::into_inner);
@@ -209,7 +160,7 @@ impl<M: Threading> Team<M> {
         let (name, members) =
             (format!("from rank {from} to rank {to} of {parent}"), parent.members.listed(&ends)?);
         let channel = parent.pair_channel(&members);
-        let state = self.shared().hold().make_team(name, members, channel)?;
+        let state = self.shared().hold().make_team(Name::Given(name), members, channel)?;
         let pair = Self::new(Arc::clone(&self.inner.owner), state.for_messages_of(parent));
         pairs.insert(ends, Arc::clone(&pair.inner));
         Ok(pair)
@@ -235,6 +186,14 @@ impl<M: Threading> Team<M> {
 
     pub(crate) fn owner(&self) -> &Owner {
         &self.inner.owner
+    }
+}
+
+/// Its members, as a stub.
+impl<M: Threading> AsRef<Stub<M>> for Team<M> {
+    #[inline]
+    fn as_ref(&self) -> &Stub<M> {
+        &self.inner.stub
     }
 }
 

@@ -14,9 +14,13 @@ use super::task::Task;
 use super::trial::Opened;
 use super::{Engine, TeamState};
 use crate::executor::{Fault, Outcome, Progress};
-use crate::selector::{self, Prospects, Route};
+use crate::selector::{self, Prospects, Route, Tenders};
 
 const OUT_OF_TURN: &str = "it carries calls in their team's order, and so none with a tag or from a graph";
+/// A trial costs as much as dozens of short calls. A team with so many elders is likely to be gone before that pays.
+const MANY_ELDERS: u64 = 16;
+/// So it leaves so many calls to the hosts, unless an offload is forced.
+const PROBATION: u32 = 64;
 
 /// All that a settlement depends on.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -26,12 +30,14 @@ pub struct Request {
     forced: Option<u16>,
     /// The call has its place in the team's order.
     is_in_turn: bool,
+    /// The team has yet to earn a trial.
+    is_on_probation: bool,
 }
 
 impl Request {
     /// That of an untagged call whose route is the selector's to choose.
     pub fn usual(case: Case) -> Self {
-        Self { case: case.route_part(), forced: None, is_in_turn: true }
+        Self { case: case.route_part(), forced: None, is_in_turn: true, is_on_probation: false }
     }
 }
 
@@ -58,6 +64,9 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         let request = Request {
             forced: (choice.wish == Wish::Forced).then_some(choice.number),
             is_in_turn: key.channel == team.channel,
+            is_on_probation: choice.wish == Wish::Chosen
+                && team.elders >= MANY_ELDERS
+                && key.sequence < PROBATION,
             ..Request::usual(Case::of(task.call(), &task.plan.geometry))
         };
         let known = team.routes.borrow().settled.get(&request).cloned();
@@ -87,7 +96,11 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         progress: &mut Progress,
     ) -> Outcome<Option<Result<Settlement, Error>>> {
         let query = self.query(team, request.case);
-        let mut prospects = Prospects::new(request.case.reduction(), self.offloads.tenders.clone());
+        let tenders = match request.is_on_probation {
+            true => Tenders::none("the team is one of many, and has made few calls"),
+            false => self.offloads.tenders.clone(),
+        };
+        let mut prospects = Prospects::new(request.case.reduction(), tenders);
         for &offload in Offload::ALL.iter().filter(|offload| offload.takes_turns() && !request.is_in_turn) {
             prospects.tenders[offload] = Err(OUT_OF_TURN.to_owned());
         }
@@ -116,16 +129,16 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         if settlement.opened.is_none() {
             // Later calls are planned for the fallback, and may take the hot path.
             routes.forget_recent();
-            self.memo.forget(team.channel);
+            self.memo.forget(team);
         }
         Ok(Some(Ok(settlement)))
     }
 
     fn take_seat(&mut self, task: &mut Task, Settlement { route, row, opened }: &Settlement) {
         let (team, root) = (task.team(), task.plan.geometry.root);
-        let mut routes = team.routes.borrow_mut();
+        let routes = team.routes.borrow();
         let position = team.position(task.call().kind, &task.plan.geometry);
-        let (choice, own_program) = routes.prepare(route, *row, position, &team.members);
+        let (choice, own_program) = routes.prepare(route, *row, position);
         task.plan.choice = choice.standing_in_for(task.plan.choice.number, task.plan.choice.wish);
         let is_flat = matches!(route, Route::Schedule(Algorithm::Offloaded(_)));
         let root = if is_flat { root.0 } else { routes.placement().node_of(root) };

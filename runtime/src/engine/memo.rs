@@ -2,12 +2,16 @@
 //!
 //! Programs repeat a few calls, on other buffers. For those, only the addresses need checking again.
 
+use std::cell::Cell;
+
 use unisono_core::{Call, Channel, Data, Datatype, MemoryKind, Operator, Shape};
 
+use super::TeamState;
 use super::task::Plan;
 use crate::arguments;
 
-const ENTRIES: usize = 64;
+/// One for each bit of a team's [`Marks`].
+const ENTRIES: usize = u64::BITS as usize;
 
 /// All that a plan depends on, but for the team and the buffers' addresses.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,6 +45,10 @@ impl Form {
     }
 }
 
+/// The entries that a team has written. Others may have taken some since.
+#[derive(Default)]
+pub struct Marks(Cell<u64>);
+
 pub struct Memo(Box<[Option<(Channel, Form, Plan)>; ENTRIES]>);
 
 impl Memo {
@@ -56,13 +64,19 @@ impl Memo {
     }
 
     /// Keeps the plan, unless it rests on where this call's buffers lie.
-    pub fn note(&mut self, team: Channel, form: Form, call: &Call<'_>, plan: &Plan) {
+    pub fn note(&mut self, team: &TeamState, form: Form, call: &Call<'_>, plan: &Plan) {
         if plan.geometry.plain && arguments::are_apart(call, &plan.geometry) {
-            self.0[form.slot(team)] = Some((team, form, *plan));
+            let slot = form.slot(team.channel);
+            self.0[slot] = Some((team.channel, form, *plan));
+            team.marks.0.update(|marks| marks | 1 << slot);
         }
     }
 
-    pub fn forget(&mut self, team: Channel) {
-        self.0.iter_mut().for_each(|entry| _ = entry.take_if(|(owner, ..)| *owner == team));
+    pub fn forget(&mut self, team: &TeamState) {
+        let mut marks = team.marks.0.take();
+        while marks != 0 {
+            self.0[marks.trailing_zeros() as usize].take_if(|(owner, ..)| *owner == team.channel);
+            marks &= marks - 1;
+        }
     }
 }

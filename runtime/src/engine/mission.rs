@@ -110,7 +110,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             Some(name) => Some(selector::gpu_route(name).filter(|&route| route != selector::STAGED)?),
             None => None,
         };
-        Some(Terms { query, forced, team: Some(team.slot.clone()) })
+        Some(Terms { query, forced, team: Some(team.slot.get_or_init(Rc::default).clone()) })
     }
 
     /// `None` if the call is to take its schedule.

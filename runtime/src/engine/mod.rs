@@ -10,6 +10,7 @@ mod memo;
 mod messages;
 mod mission;
 mod planning;
+mod repertoire;
 mod roll_call;
 mod routes;
 mod starting;
@@ -26,24 +27,25 @@ use std::thread::Thread;
 use std::time::Duration;
 
 use unisono_core::{
-    Accelerator, Channel, Compute, ContextRank, Error, ErrorKind, MAX_TEAM_SIZE, Provider, RankMap, Result,
-    Settings, Transport,
+    Accelerator, Channel, Compute, ContextRank, Error, ErrorKind, Provider, RankMap, Result, Settings,
+    Transport,
 };
 use unisono_memory::RegistrationCache;
 
 use crate::directory::Directory;
 use crate::event::Event;
-use crate::executor::{Executor, Fault, Outcome, Pace, Progress};
+use crate::executor::{Executor, Fault, Outcome, Progress};
 use crate::stats::Stats;
 use lines::Lines;
 pub use meeting::Occasion;
 pub use memo::Form;
 use memo::Memo;
 use messages::Messages;
+use repertoire::Repertoires;
 use routes::Wish;
 pub use task::{Callback, Task};
 use task::{Extra, Plan, Stage};
-pub use team::TeamState;
+pub use team::{Name, TeamState, Usage};
 pub use trial::Offloads;
 pub use watchdog::{INSPECTION, blame};
 
@@ -66,6 +68,7 @@ pub struct Engine<T, C> {
     clock: Clock,
     stats: Stats,
     memo: Memo,
+    repertoires: Repertoires,
     lines: Lines,
     bookings: Lines,
     queue: Vec<NonNull<Task>>,
@@ -91,6 +94,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             messages: Messages::default(),
             cache: None,
             memo: Memo::new(),
+            repertoires: Repertoires::default(),
             lines: Lines::default(),
             bookings: Lines::default(),
             offloads: Offloads::new(|_| Err("this context has no back end for it".to_owned())),
@@ -128,17 +132,11 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         self.stats.decline(collective, reason);
     }
 
-    pub fn make_team(&self, name: String, members: RankMap, channel: Channel) -> Result<TeamState> {
+    /// A team that the library makes for itself, on a channel that it knows.
+    pub fn make_team(&self, name: Name, members: RankMap, channel: Channel) -> Result<TeamState> {
         let me = members.position(self.directory.me);
-        let me =
-            me.ok_or_else(|| Error::invalid("this rank is not among the members; only members make a team"))?;
-        let pace = Pace::new(self.transport(), &members);
-        let mut team = TeamState::new(name, members, me, channel, pace);
-        if team.size > MAX_TEAM_SIZE {
-            team.unreachable =
-                Some(Error::unsupported(format_args!("a team has at most {MAX_TEAM_SIZE} ranks")));
-        }
-        Ok(team)
+        let me = me.ok_or_else(|| Error::invalid("this rank is not among the members"))?;
+        Ok(TeamState::new(name, members, me, channel))
     }
 
     /// Ends whatever still runs on the team, and forgets its messages.
@@ -149,9 +147,11 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             unsafe { self.abort(task) };
         }
         self.end_trials(team);
-        self.memo.forget(team.channel);
-        team.crews.take().into_keys().for_each(|crew| self.memo.forget(crew));
-        team.slot.take();
+        self.memo.forget(team);
+        team.crews.take().into_values().for_each(|crew| self.memo.forget(&crew));
+        // Other teams share its repertoire, so it lets go of that while the engine is held.
+        team.routes.take();
+        team.slot.get().inspect(|slot| _ = slot.take());
         self.executor.mailbox.flush();
         self.executor.mailbox.discard(|| team.channels(), team.failure.get().is_some());
     }
@@ -276,8 +276,9 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         let (team, call, Plan { choice, envelope, .. }) = (task.team(), task.call(), task.plan);
         if let Some((work, whole, Some(extra))) = task.split() {
             extra.pipeline.set_seat(extra.seat.take());
+            let pace = *team.routes.borrow().pace();
             // SAFETY: the caller's promise.
-            return unsafe { extra.pipeline.start(&mut self.executor.packer, &work, &team.pace, *whole) }
+            return unsafe { extra.pipeline.start(&mut self.executor.packer, &work, &pace, *whole) }
                 .map(|()| Stage::Pipeline);
         }
         let (provider, route) = (

@@ -1,12 +1,13 @@
 //! Checks a call and finds its route, when no earlier call of its form is remembered.
 
+use std::cell::RefMut;
 use std::mem::MaybeUninit;
 
 use unisono_core::settings::LogLevel;
 use unisono_core::{Call, Compute, Envelope, Error, ErrorKind, Query, Result, Signature, Terms, Transport};
 
 use super::memo::Form;
-use super::routes::{Case, Choice, Wish};
+use super::routes::{Case, Choice, Routes, Wish};
 use super::task::{Extra, Plan, Task};
 use super::{Engine, TeamState};
 use crate::arguments::{self, Geometry};
@@ -19,7 +20,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
     pub fn force_route(&mut self, team: &TeamState, route: Option<&str>) -> Result<()> {
         route.map_or(Ok(()), |name| selector::check_name(&self.providers, name))?;
         team.routes.borrow_mut().force(route.map(str::to_owned));
-        self.memo.forget(team.channel);
+        self.memo.forget(team);
         Ok(())
     }
 
@@ -48,10 +49,11 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         let envelope = Envelope { key: Default::default(), signature, bytes: block_bytes as u64 };
         // SAFETY: the program is in the team's cache or in `extra`.
         let program = choice.program.map(|program| unsafe { program.as_ref() });
-        let is_whole = choice.wish == Wish::None && Whole::suits(&geometry, program, call.kind, &team.pace);
+        let is_whole = choice.wish == Wish::None
+            && Whole::suits(&geometry, program, call.kind, team.routes.borrow().pace());
         let plan = Plan { geometry, choice, envelope, is_whole };
         if let Some(form) = Form::of(call).filter(|_| extra.is_none()) {
-            self.memo.note(team.channel, form, call, &plan);
+            self.memo.note(team, form, call, &plan);
         }
         Ok(place.write(Task::new(team, call, plan, extra)))
     }
@@ -65,9 +67,9 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         geometry: &Geometry,
         case: Case,
     ) -> Result<(Choice, Option<Box<Extra>>)> {
-        team.unreachable.clone().map_or(Ok(()), Err)?;
+        team.admit(call)?;
         let (known, forced) = {
-            let routes = team.routes.borrow();
+            let routes = self.routes(team);
             (routes.route(case), routes.forced_on(call, &self.settings).map(str::to_owned))
         };
         let route = match known {
@@ -90,14 +92,20 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             Some(_) => Wish::Chosen,
         };
         let position = team.position(call.kind, geometry);
-        let (choice, own_program) =
-            team.routes.borrow_mut().adopt(case, route, wish, position, &team.members);
+        let (choice, own_program) = team.routes.borrow_mut().adopt(case, route, wish, position, team.usage);
         Ok((choice, own_program.is_some().then(|| Box::new(Extra { own_program, ..Extra::default() }))))
+    }
+
+    /// The team's table, open.
+    pub(super) fn routes<'a>(&self, team: &'a TeamState) -> RefMut<'a, Routes> {
+        let mut routes = team.routes.borrow_mut();
+        routes.open(|| self.repertoires.of(&team.members, self.transport()));
+        routes
     }
 
     /// What the providers are asked about such a call.
     pub(super) fn query(&self, team: &TeamState, case: Case) -> Query {
-        let fabric = team.routes.borrow_mut().fabric(&team.members, self.transport());
+        let fabric = self.routes(team).fabric(self.transport());
         fabric.query(case.kind(), case.size_class(), case.demands(self.settings.reproducible))
     }
 
@@ -126,7 +134,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
     #[cold]
     fn refuse(&mut self, team: &TeamState, call: &Call<'_>, error: Error) -> Error {
         // What all members decline alike comes first, so that none of them goes on alone.
-        let error = team.unreachable.clone().unwrap_or(error);
+        let error = team.admit(call).err().unwrap_or(error);
         if error.kind() == ErrorKind::Unsupported {
             self.stats.decline(call.kind.to_string(), error.to_string());
         }

@@ -1,20 +1,20 @@
-//! A team's route table, and its cache of schedules. Both fill as calls need them.
+//! A team's route table. It takes no memory until the first call, and fills as calls need it.
 
-use std::collections::HashMap;
 use std::ptr::NonNull;
+use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use unisono_algorithms::{Algorithm, Position};
-use unisono_core::{Call, Kind, Op, Operator, Placement, RankMap, Scalar, Settings, TeamRank, Transport};
+use unisono_algorithms::Position;
+use unisono_core::{Call, Kind, Op, Operator, Placement, Scalar, Settings, Transport};
 
+use super::Usage;
 use super::booking::{Request, Settlement};
+use super::repertoire::{Choices, Repertoire};
 use crate::arguments::Geometry;
-use crate::executor::Program;
+use crate::executor::{Pace, Program};
 use crate::selector::{self, Demands, Fabric};
 
 const RECENT: usize = 32;
-/// A large team that uses every root would otherwise keep schedules in the square of its size.
-const CACHED_WEIGHT: usize = 1 << 17;
 
 /// All that a call's route and schedule depend on, in one word.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -95,79 +95,82 @@ impl Choice {
     }
 }
 
+#[derive(Default)]
 pub struct Routes {
     pub settled: FxHashMap<Request, Settlement>,
-    /// The table that the hot path reads.
-    recent: [(Case, Choice); RECENT],
-    chosen: HashMap<Case, (selector::Route, u32)>,
-    /// Never evicted, because prepared calls point into them.
-    programs: HashMap<(Algorithm, Kind, TeamRank, bool), Box<Program>>,
-    weight: usize,
-    /// Worked out by the first call, so that making a team stays cheap.
-    placement: Option<Placement>,
-    /// Overrides the setting: `Some(None)` leaves the choice to the selector.
-    forced: Option<Option<String>>,
+    /// The table that a call reads if the memo does not know it. Only a full team has enough kinds to need one.
+    recent: Option<Box<[(Case, Choice); RECENT]>>,
+    /// Found by the first call, so that making a team stays cheap.
+    repertoire: Option<Rc<Repertoire>>,
+    forced: Option<Box<Forced>>,
+}
+
+/// What overrides the setting, and the choices that follow from it.
+struct Forced {
+    /// `None` leaves the choice to the selector.
+    route: Option<String>,
+    choices: Choices,
 }
 
 impl Routes {
     const EMPTY: (Case, Choice) =
         (Case::NONE, Choice { program: None, number: 0, wish: Wish::None, row: 0, provider: 0 });
 
-    pub fn new() -> Self {
-        let (settled, chosen, programs) = Default::default();
-        Self {
-            settled,
-            recent: [Self::EMPTY; RECENT],
-            chosen,
-            programs,
-            weight: 0,
-            placement: None,
-            forced: None,
-        }
-    }
-
     #[inline(always)]
     pub fn recent(&self, case: Case) -> Option<Choice> {
-        let (known, choice) = self.recent[case.slot()];
+        let (known, choice) = self.recent.as_ref()?[case.slot()];
         (known == case).then_some(choice)
     }
 
     pub fn force(&mut self, route: Option<String>) {
-        self.forced = Some(route);
+        self.forced = Some(Box::new(Forced { route, choices: Choices::default() }));
         self.forget_recent();
-        self.chosen.clear();
     }
 
     pub fn forget_recent(&mut self) {
-        self.recent.fill(Self::EMPTY);
+        self.recent = None;
     }
 
     /// The name of the route that is forced on a call, if one is.
     pub fn forced_on<'a>(&'a self, call: &Call<'_>, settings: &'a Settings) -> Option<&'a str> {
         self.forced
             .as_ref()
-            .map_or(settings.route_for(call.kind), Option::as_deref)
+            .map_or(settings.route_for(call.kind), |forced| forced.route.as_deref())
             .filter(|_| !call.any_route)
     }
 
-    /// Where the members are, once a route has been chosen.
-    pub fn placement(&self) -> &Placement {
-        self.placement.as_ref().expect("the route was chosen for the team's fabric")
+    /// Gives it a repertoire, unless it has one. All that follows needs that.
+    pub fn open(&mut self, repertoire: impl FnOnce() -> Rc<Repertoire>) {
+        self.repertoire.get_or_insert_with(repertoire);
     }
 
-    /// Finds out where the members are, if that is not known yet.
-    pub fn fabric(&mut self, members: &RankMap, transport: &impl Transport) -> Fabric {
-        let network = transport.across_nodes().map(|network| network.link);
-        let placement = self.placement.get_or_insert_with(|| match network {
-            Some(_) => Placement::of(members.iter().map(|member| transport.node_of(member))),
-            None => Placement::together(members.size()),
-        });
-        let spread = network.and_then(|network| placement.spread(network));
-        Fabric::new(members.size(), transport.capabilities().link, spread)
+    #[inline]
+    fn repertoire(&self) -> &Repertoire {
+        self.repertoire.as_ref().expect("the table was opened for the call's route")
+    }
+
+    fn choices(&self) -> &Choices {
+        self.forced.as_ref().map_or(&self.repertoire().choices, |forced| &forced.choices)
+    }
+
+    /// Where the members are.
+    pub fn placement(&self) -> &Placement {
+        &self.repertoire().placement
+    }
+
+    #[inline]
+    pub fn pace(&self) -> &Pace {
+        &self.repertoire().pace
+    }
+
+    pub fn fabric(&self, transport: &impl Transport) -> Fabric {
+        let placement = self.placement();
+        let spread = transport.across_nodes().and_then(|network| placement.spread(network.link));
+        Fabric::new(placement.size(), transport.capabilities().link, spread)
     }
 
     pub fn route(&self, case: Case) -> Option<(selector::Route, u32)> {
-        self.chosen.get(&case.route_part()).cloned()
+        self.choices().borrow().get(&case.route_part()).cloned()
     }
 
     /// Records a first choice, and [prepares](Self::prepare) it, or what the team has fallen back to.
@@ -177,18 +180,18 @@ impl Routes {
         (route, row): (selector::Route, u32),
         wish: Wish,
         position: Position,
-        members: &RankMap,
+        usage: Usage,
     ) -> (Choice, Option<Box<Program>>) {
         let settled = self.settled.get(&Request::usual(case)).filter(|_| wish == Wish::Chosen);
         let (taken, taken_row, wish) = match settled {
             Some(Settlement { route, row, opened: None }) => (route.clone(), *row, Wish::None),
             _ => (route.clone(), row, wish),
         };
-        let (choice, uncached) = self.prepare(&taken, taken_row, position, members);
+        let (choice, uncached) = self.prepare(&taken, taken_row, position);
         let choice = choice.standing_in_for(route.number(), wish);
-        self.chosen.insert(case.route_part(), (route, row));
-        if uncached.is_none() {
-            self.recent[case.slot()] = (case, choice);
+        self.choices().borrow_mut().insert(case.route_part(), (route, row));
+        if uncached.is_none() && usage == Usage::Full {
+            self.recent.get_or_insert_with(|| Box::new([Self::EMPTY; RECENT]))[case.slot()] = (case, choice);
         }
         (choice, uncached)
     }
@@ -196,35 +199,20 @@ impl Routes {
     /// Finds a route's schedule. One that the cache has no room for is also returned, and the choice then
     /// points into that.
     pub fn prepare(
-        &mut self,
+        &self,
         route: &selector::Route,
         row: u32,
         position: Position,
-        members: &RankMap,
     ) -> (Choice, Option<Box<Program>>) {
-        let mut choice = Choice { number: route.number(), row, ..Self::EMPTY.1 };
-        let mut uncached = None;
+        let choice = Choice { number: route.number(), row, ..Self::EMPTY.1 };
         match *route {
-            selector::Route::Native { provider, .. } => choice.provider = provider as u16,
+            selector::Route::Native { provider, .. } => {
+                (Choice { provider: provider as u16, ..choice }, None)
+            }
             selector::Route::Schedule(algorithm) => {
-                let key = (algorithm, position.kind, position.root, position.in_place);
-                let placement = self.placement.as_ref().expect("the route was chosen for the team's fabric");
-                let build = || {
-                    Box::new(Program::new(
-                        algorithm.schedule(position, placement).map_peers(|rank| members.get(rank)),
-                    ))
-                };
-                let program = match self.weight < CACHED_WEIGHT || self.programs.contains_key(&key) {
-                    true => self.programs.entry(key).or_insert_with(|| {
-                        let program = build();
-                        self.weight += program.weight();
-                        program
-                    }),
-                    false => uncached.insert(build()),
-                };
-                choice.program = Some(NonNull::from(&**program));
+                let (program, uncached) = self.repertoire().program(algorithm, position);
+                (Choice { program: Some(program), ..choice }, uncached)
             }
         }
-        (choice, uncached)
     }
 }

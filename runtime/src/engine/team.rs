@@ -1,32 +1,77 @@
 //! What the engine knows of a team. Making one takes no communication and no shared memory.
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::HashMap;
 use std::fmt;
 
 use rustc_hash::FxHashMap;
 use unisono_algorithms::{Algorithm, Position};
-use unisono_core::{Channel, ContextRank, Error, Key, Kind, Part, RankMap, TeamRank, TeamSlot};
+use unisono_core::{
+    Call, Channel, ContextRank, Error, Key, Kind, MAX_TEAM_SIZE, Part, RankMap, Result, TeamRank, TeamSlot,
+};
 
+use super::memo::Marks;
 use super::routes::Routes;
 use super::trial::Trial;
 use crate::arguments::Geometry;
-use crate::executor::Pace;
 
-/// Teams that are rebuilt after a failure will count up from this.
-const FIRST_EPOCH: u16 = 0;
+/// Which collectives a team takes. All members pass the same.
+///
+/// Every team has endpoints, windows and children, and takes the calls that set those up
+/// ([`on_any_route`](crate::Collective::on_any_route)). It reserves nothing for them until they are used.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Usage {
+    /// All of them.
+    #[default]
+    Full,
+    /// Only barriers.
+    Barriers,
+    /// None.
+    PointToPoint,
+}
+
+impl Usage {
+    /// Fails unless a team with this usage takes that collective.
+    #[inline]
+    pub fn admit(self, kind: Kind) -> Result<()> {
+        let purpose = match (self, kind) {
+            (Self::Full, _) | (Self::Barriers, Kind::Barrier) => return Ok(()),
+            (Self::Barriers, _) => "barriers",
+            (Self::PointToPoint, _) => "point-to-point calls",
+        };
+        Err(Error::invalid(format_args!(
+            "the team was made for {purpose} only; make a full team of its members"
+        )))
+    }
+}
+
+/// What messages call a team. It is spelt out only for those.
+#[derive(Clone)]
+pub enum Name {
+    Given(String),
+    Id(u64),
+    Members,
+}
+
+impl From<&str> for Name {
+    fn from(name: &str) -> Self {
+        Self::Given(name.to_owned())
+    }
+}
 
 /// The cells are touched only while the engine is held.
 pub struct TeamState {
-    pub name: String,
+    pub name: Name,
     pub members: RankMap,
     pub me: TeamRank,
     pub size: u32,
     pub channel: Channel,
+    pub usage: Usage,
+    /// How many teams were made in the same way before it. All members know.
+    pub elders: u64,
     /// Why all members decline every call, if they do.
     pub unreachable: Option<Error>,
-    pub pace: Pace,
     pub routes: RefCell<Routes>,
+    pub marks: Marks,
     /// The first error of any call. The members' streams cannot be trusted after it.
     pub failure: OnceCell<Error>,
     /// Calls that have started and not ended.
@@ -36,49 +81,47 @@ pub struct TeamState {
     /// If this is a pair that carries tagged messages, the members of its team, whose numbers errors use.
     pub whole: Option<RankMap>,
     /// What a device's back end keeps for it.
-    pub slot: TeamSlot,
+    pub slot: OnceCell<TeamSlot>,
     /// The parts of it for which scripts have run collectives. They only plan, and their tasks point to them.
     pub crews: RefCell<FxHashMap<Channel, Box<TeamState>>>,
     /// Of each offloaded route that it has wanted.
     pub trials: RefCell<FxHashMap<Algorithm, Trial>>,
     sequence: Cell<u32>,
     tagged: RefCell<FxHashMap<u32, u32>>,
-    /// How often each child has been made, by the digest of its id and members.
-    generations: RefCell<HashMap<Channel, u64>>,
 }
 
 impl TeamState {
-    pub fn new(name: String, members: RankMap, me: TeamRank, channel: Channel, pace: Pace) -> Self {
+    /// A full team.
+    pub fn new(name: Name, members: RankMap, me: TeamRank, channel: Channel) -> Self {
+        let size = members.size();
+        let too_large = || Error::unsupported(format_args!("a team has at most {MAX_TEAM_SIZE} ranks"));
         Self {
             name,
-            size: members.size(),
+            size,
             members,
             me,
             channel,
-            unreachable: None,
-            pace,
-            routes: RefCell::new(Routes::new()),
+            usage: Usage::Full,
+            elders: 0,
+            unreachable: (size > MAX_TEAM_SIZE).then(too_large),
+            marks: Marks::default(),
+            routes: RefCell::default(),
             failure: OnceCell::new(),
             running: Cell::new(0),
             has_warned: Cell::new(false),
             whole: None,
-            slot: TeamSlot::default(),
+            slot: OnceCell::new(),
             crews: RefCell::default(),
             trials: RefCell::default(),
             sequence: Cell::new(0),
             tagged: RefCell::default(),
-            generations: RefCell::default(),
         }
     }
 
-    /// The channel of a new child. All its members arrive at the same one without talking.
-    pub fn child_channel(&self, members: &RankMap, id: Option<u64>) -> Channel {
-        let lineage = self.channel.derive(id.is_some().into()).derive(id.unwrap_or(0));
-        let identity = members.digest(lineage);
-        let mut generations = self.generations.borrow_mut();
-        let generation = generations.entry(identity).or_default();
-        *generation += 1;
-        identity.derive(*generation).derive(FIRST_EPOCH.into())
+    /// Fails if no member takes such a call on this team.
+    pub fn admit(&self, call: &Call<'_>) -> Result<()> {
+        self.unreachable.clone().map_or(Ok(()), Err)?;
+        if call.any_route { Ok(()) } else { self.usage.admit(call.kind) }
     }
 
     /// The channel of the pair that carries one member's tagged messages to another.
@@ -122,7 +165,7 @@ impl TeamState {
     }
 
     fn tag_channel(&self, tag: u32) -> Channel {
-        // Children start from 0 or 1.
+        // Children start from 0, 1 or 8.
         self.channel.derive(2).derive(tag.into())
     }
 
@@ -139,9 +182,14 @@ impl TeamState {
 
 impl fmt::Display for TeamState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name: &dyn fmt::Display = match &self.name {
+            Name::Given(name) => name,
+            Name::Id(id) => &format!("id {id}"),
+            Name::Members => &self.members,
+        };
         if self.whole.is_some() {
-            return write!(f, "the way {}", self.name);
+            return write!(f, "the way {name}");
         }
-        write!(f, "team {:?} ({} rank{})", self.name, self.size, if self.size == 1 { "" } else { "s" })
+        write!(f, "team \"{name}\" ({} rank{})", self.size, if self.size == 1 { "" } else { "s" })
     }
 }

@@ -199,7 +199,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
     /// What the team knows by now of an offloaded route, or why it cannot take it.
     pub fn finding(&self, team: &TeamState, route: Algorithm) -> Result<Tender, String> {
         let hoped = self.offloads.tenders[offload_of(route)].clone()?;
-        route.serves(&team.routes.borrow_mut().fabric(&team.members, self.transport()).query(
+        route.serves(&self.routes(team).fabric(self.transport()).query(
             Kind::Barrier,
             0,
             Demands::default(),

@@ -1,6 +1,6 @@
 //! How a team's long calls are cut up, and which of them go round the cache.
 
-use unisono_core::{Capabilities, Kind, RankMap, Transport};
+use unisono_core::{Capabilities, Kind};
 
 use crate::arguments::Geometry;
 
@@ -28,15 +28,6 @@ pub struct Pace {
 }
 
 impl Pace {
-    pub(crate) fn new(transport: &impl Transport, members: &RankMap) -> Self {
-        let across = transport.across_nodes().map(|network| {
-            let mut nodes: Vec<_> = members.iter().map(|member| transport.node_of(member)).collect();
-            nodes.sort_unstable();
-            (network, nodes.chunk_by(PartialEq::eq).map(<[_]>::len).max().unwrap_or(1) as u32)
-        });
-        Self::of(members.size(), transport.capabilities(), across)
-    }
-
     /// That of so many ranks. `across` has their network, and how many of them the fullest node holds.
     pub fn of(ranks: u32, node: &Capabilities, across: Option<(&Capabilities, u32)>) -> Self {
         // A few fragments for every member fit in so many bytes at once.

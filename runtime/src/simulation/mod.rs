@@ -100,8 +100,7 @@ impl Job {
             let port = Port { me: rank, network, time: time.clone(), dice: job.dice.fork() };
             let device = Device::new(job.dice.fork(), job.busy_polls.clone());
             let engine = Engine::new(port, device, Box::new(move || time.now()), directory, settings);
-            let world =
-                engine.make_team("world".to_owned(), RankMap::whole(size), Channel::default()).unwrap();
+            let world = engine.make_team("world".into(), RankMap::whole(size), Channel::default()).unwrap();
             job.ranks.push((engine, world));
         }
         job

@@ -121,7 +121,7 @@ fn new_teams_try_again_unless_the_failure_was_slow_to_find() {
         job.sum();
         for (engine, team) in &mut job.ranks {
             engine.close_team(team);
-            *team = engine.make_team("next".to_owned(), RankMap::whole(5), Channel(1)).unwrap();
+            *team = engine.make_team("next".into(), RankMap::whole(5), Channel(1)).unwrap();
         }
         job.sum();
         assert_eq!(switch.openings.get(), openings);

@@ -199,7 +199,10 @@ fn a_failed_trial_blames_only_the_rank_at_fault() {
 fn short_lived_teams_keep_no_descriptor_or_thread() {
     job(&FLAT).run(|context| {
         let cycle = |teams| {
-            (0..teams).for_each(|_| duplicate(&context.world()).broadcast(&mut [0_u8; 9999], 0).unwrap());
+            for team in (0..teams).map(|_| duplicate(&context.world())) {
+                team.force_route(Some("multicast")).unwrap();
+                team.broadcast(&mut [0_u8; 9999], 0).unwrap();
+            }
             ["fd", "task"].map(|folder| fs::read_dir(format!("/proc/self/{folder}")).unwrap().count())
         };
         // Connections are made on first use, and the last team's group may not have been left yet.
