@@ -7,7 +7,8 @@ use std::cell::Cell;
 pub struct Usage {
     pub allocations: usize,
     pub peak_bytes: isize,
-    bytes: isize,
+    /// What has not been freed.
+    pub bytes: isize,
 }
 
 const NOTHING: Usage = Usage { allocations: 0, peak_bytes: 0, bytes: 0 };

@@ -1,0 +1,6 @@
+//! Teams and symmetric memory. Their ranks are real processes.
+
+#[path = "../it/harness/allocator.rs"]
+mod allocator;
+mod nested_splits;
+mod teams;
