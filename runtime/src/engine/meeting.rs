@@ -14,6 +14,8 @@ use crate::selector::{SYMMETRIC, SYMMETRIC_NUMBER};
 /// A checked call on the route `symmetric`.
 pub struct Occasion {
     pub geometry: Geometry,
+    /// Its results are written round the cache.
+    pub streams: bool,
     pub tag: Option<u32>,
     pub timeout: Option<Duration>,
     envelope: Envelope,
@@ -32,8 +34,10 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         let signature = Signature::new(call.kind, geometry.root.0 as u16, geometry.reduction);
         let (signature, bytes) = (signature.on_route(SYMMETRIC_NUMBER), geometry.block_bytes as u64);
         let envelope = Envelope { key: Default::default(), signature, bytes };
-        let is_free = team.routes.borrow().forced_on(call, &self.settings).is_none();
-        Ok(is_free.then_some(Occasion { geometry, tag: call.tag, timeout: call.timeout, envelope }))
+        let routes = team.routes.borrow();
+        let (is_free, streams) =
+            (routes.forced_on(call, &self.settings).is_none(), routes.pace().streams(&geometry));
+        Ok(is_free.then_some(Occasion { geometry, streams, tag: call.tag, timeout: call.timeout, envelope }))
     }
 
     /// [`Engine::prepare`] of a meeting. The statistics take it for the call if it `counts`, and else leave it out.

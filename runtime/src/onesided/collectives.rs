@@ -107,7 +107,7 @@ impl<M: Threading> Team<M> {
                 return Ok(false);
             }
             let moved =
-                Share::of(self, geometry, &extents, &cards).and_then(|mut share| share.take(call.kind));
+                Share::of(self, &occasion, &extents, &cards).and_then(|mut share| share.take(call.kind));
             self.meet(Call::without_buffers(Kind::Barrier), (&occasion, true), moved).map(|()| true)
         }
     }

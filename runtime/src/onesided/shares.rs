@@ -13,6 +13,7 @@ use unisono_reduce::HostCompute;
 use super::cards::{Card, Extents};
 use super::{Completion, Courier, Target};
 use crate::arguments::Geometry;
+use crate::engine::Occasion;
 use crate::{Team, Threading};
 
 /// What is reduced at once, so that it is still in the first cache when it is copied on.
@@ -47,7 +48,7 @@ impl<'a, M: Threading> Share<'a, M> {
     /// No heap that one lies in is closed while this is used.
     pub unsafe fn of(
         team: &'a Team<M>,
-        geometry: &'a Geometry,
+        &Occasion { ref geometry, streams, .. }: &'a Occasion,
         extents: &'a Extents,
         cards: &[Card],
     ) -> Result<Self> {
@@ -75,7 +76,7 @@ impl<'a, M: Threading> Share<'a, M> {
                 destination: find(card.destination, extents.written())?,
             });
         }
-        let (me, streams, compute) = (state.me.index(), state.pace.streams(geometry), HostCompute::new());
+        let (me, compute) = (state.me.index(), HostCompute::new());
         Ok(Self { team, me, members, geometry, extents, streams, compute })
     }
 
