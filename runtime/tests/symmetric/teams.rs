@@ -125,7 +125,6 @@ fn a_stub_allocates_nothing_and_a_restricted_team_no_more_than_an_unused_one() {
         let figures = format!("{full}, {barriers} and {point_to_point} bytes");
         assert!(full < 2048 && barriers < 640 && point_to_point < 640, "{figures}");
         assert!(full - barriers > 700, "{figures}");
-        testkit::report(figures);
         world.barrier().unwrap();
     });
 }
