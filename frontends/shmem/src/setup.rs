@@ -10,7 +10,7 @@ use unisono::{Context, Result};
 use crate::abi::{SHMEM_THREAD_MULTIPLE, SHMEM_THREAD_SERIALIZED, SHMEM_THREAD_SINGLE};
 use crate::boundary::{Name, bad_argument, give, require, serve};
 use crate::state::{self, Pe};
-use crate::{contexts, ending, environment, locks, memory};
+use crate::{contexts, ending, environment, locks, memory, teams};
 
 /// The initializations that have yet to be finalized.
 static DEPTH: Mutex<usize> = Mutex::new(0);
@@ -119,6 +119,7 @@ fn connect(thread_level: c_int) -> Result<Pe> {
 }
 
 fn set_up(pe: &Pe) -> Result<()> {
+    teams::set_up(pe)?;
     memory::open(pe)?;
     ending::set_up(&pe.world)?;
     pe.world.barrier()
@@ -129,5 +130,6 @@ fn tear_down(_pe: &Pe) -> Result<()> {
     locks::forget_all();
     memory::close()?;
     ending::tear_down()?;
+    teams::tear_down();
     Ok(())
 }
