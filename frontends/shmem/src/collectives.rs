@@ -43,9 +43,16 @@ impl Arrays {
 /// So many symmetric bytes, seen as that scalar.
 #[inline(always)]
 fn symmetric(address: *mut u8, bytes: usize, scalar: Scalar, name: &str) -> Result<Data<'static>> {
-    let memory = if bytes == 0 { MemoryKind::Host } else { pe()?.context.atlas().memory_of(address, bytes).about(name)? };
+    let memory = if bytes == 0 {
+        MemoryKind::Host
+    } else {
+        pe()?.context.atlas().memory_of(address, bytes).about(name)?
+    };
     // Every scalar's size is a power of two.
-    Ok(Data { memory, ..Data::new(address, Datatype::Scalar(scalar), bytes >> scalar.size().trailing_zeros()) })
+    Ok(Data {
+        memory,
+        ..Data::new(address, Datatype::Scalar(scalar), bytes >> scalar.size().trailing_zeros())
+    })
 }
 
 /// One copy of the hot path serves every collective here.
@@ -64,17 +71,33 @@ pub fn barrier(team: &Team<Multi>) -> Result<()> {
     sync(team)
 }
 
+pub fn sync_all() -> Result<()> {
+    sync(&pe()?.world)
+}
+
 pub fn barrier_all() -> Result<()> {
     barrier(&pe()?.world)
 }
 
-pub unsafe fn broadcast(team: &Team<Multi>, arrays: Arrays, root: c_int, writes_the_roots: bool) -> Result<()> {
+pub unsafe fn broadcast(
+    team: &Team<Multi>,
+    arrays: Arrays,
+    root: c_int,
+    writes_the_roots: bool,
+) -> Result<()> {
     let Arrays { dest, source, bytes, .. } = arrays;
     let Some(root) = u32::try_from(root).ok().filter(|&root| root < team.size()) else {
-        return Err(bad_argument("PE_root", format_args!("{root} is not among the {} PEs that take part", team.size())));
+        return Err(bad_argument(
+            "PE_root",
+            format_args!("{root} is not among the {} PEs that take part", team.size()),
+        ));
     };
     let is_root = root == team.rank();
-    let buffer = if is_root { symmetric(source, bytes, Scalar::U8, "source")? } else { symmetric(dest, bytes, Scalar::U8, "dest")? };
+    let buffer = if is_root {
+        symmetric(source, bytes, Scalar::U8, "source")?
+    } else {
+        symmetric(dest, bytes, Scalar::U8, "dest")?
+    };
     let mut echo = ptr::null_mut();
     if is_root && writes_the_roots && bytes > 0 {
         echo = symmetric(dest, bytes, Scalar::U8, "dest")?.base;
@@ -101,8 +124,10 @@ pub unsafe fn collect(team: &Team<Multi>, arrays: Arrays) -> Result<()> {
     let mut lengths = vec![0_u64; team.size() as usize];
     team.allgather(&[arrays.bytes as u64], &mut lengths)?;
     let counts: Vec<_> = lengths.into_iter().map(|bytes| bytes as usize).collect();
-    let dest = symmetric(arrays.dest, counts.iter().copied().fold(0, usize::saturating_add), Scalar::U8, "dest")?;
-    let dest = Data { shape: Shape::Blocks { counts: Integers::Usize(&counts), displacements: None }, ..dest };
+    let dest =
+        symmetric(arrays.dest, counts.iter().copied().fold(0, usize::saturating_add), Scalar::U8, "dest")?;
+    let dest =
+        Data { shape: Shape::Blocks { counts: Integers::Usize(&counts), displacements: None }, ..dest };
     // SAFETY: the buffers were checked.
     unsafe { run(team, &Call::new(Kind::Allgatherv, source, dest), ptr::null_mut()) }
 }
@@ -126,27 +151,58 @@ pub unsafe fn alltoalls(team: &Team<Multi>, arrays: Arrays, [dst, sst]: [isize; 
         Ok((symmetric(address, span, Scalar::U8, array)?, layout))
     };
     let sides = [side(arrays.source, sst, ["source", "sst"])?, side(arrays.dest, dst, ["dest", "dst"])?];
-    let [source, dest] =
-        sides.each_ref().map(|(data, layout)| Data { datatype: Datatype::Layout(layout), shape: Shape::Count(count), ..*data });
+    let [source, dest] = sides.each_ref().map(|(data, layout)| Data {
+        datatype: Datatype::Layout(layout),
+        shape: Shape::Count(count),
+        ..*data
+    });
     // SAFETY: the buffers were checked.
     unsafe { run(team, &Call::new(Kind::Alltoall, source, dest), ptr::null_mut()) }
 }
 
 #[inline(always)]
-pub unsafe fn reduce<T: Element>(op: Op, team: Handle, dest: *mut T, source: *const T, nreduce: usize) -> Result<()> {
+pub unsafe fn reduce<T: Element>(
+    op: Op,
+    team: Handle,
+    dest: *mut T,
+    source: *const T,
+    nreduce: usize,
+) -> Result<()> {
     // SAFETY: the specification's rules.
-    unsafe { combine(for_collectives(team)?, Kind::Allreduce, op, T::SCALAR, Arrays::counted_by(dest, source, nreduce, "nreduce")?) }
+    unsafe {
+        combine(
+            for_collectives(team)?,
+            Kind::Allreduce,
+            op,
+            T::SCALAR,
+            Arrays::counted_by(dest, source, nreduce, "nreduce")?,
+        )
+    }
 }
 
 #[inline(always)]
-pub unsafe fn to_all<T: Element>(op: Op, dest: *mut T, source: *const T, nreduce: c_int, set: &Team<Multi>) -> Result<()> {
+pub unsafe fn to_all<T: Element>(
+    op: Op,
+    dest: *mut T,
+    source: *const T,
+    nreduce: c_int,
+    set: &Team<Multi>,
+) -> Result<()> {
     let count = usize::try_from(nreduce).map_err(|_| bad_argument("nreduce", "it is negative"))?;
     // SAFETY: the specification's rules.
-    unsafe { combine(set, Kind::Allreduce, op, T::SCALAR, Arrays::counted_by(dest, source, count, "nreduce")?) }
+    unsafe {
+        combine(set, Kind::Allreduce, op, T::SCALAR, Arrays::counted_by(dest, source, count, "nreduce")?)
+    }
 }
 
 #[inline(always)]
-pub unsafe fn scan<T: Element>(kind: Kind, team: Handle, dest: *mut T, source: *const T, nelems: usize) -> Result<()> {
+pub unsafe fn scan<T: Element>(
+    kind: Kind,
+    team: Handle,
+    dest: *mut T,
+    source: *const T,
+    nelems: usize,
+) -> Result<()> {
     // SAFETY: the specification's rules.
     unsafe { combine(for_collectives(team)?, kind, Op::Sum, T::SCALAR, Arrays::of(dest, source, nelems)?) }
 }
@@ -154,7 +210,8 @@ pub unsafe fn scan<T: Element>(kind: Kind, team: Handle, dest: *mut T, source: *
 #[inline(never)]
 unsafe fn combine(team: &Team<Multi>, kind: Kind, op: Op, scalar: Scalar, arrays: Arrays) -> Result<()> {
     let Arrays { dest, source, bytes, .. } = arrays;
-    let call = Call::new(kind, symmetric(source, bytes, scalar, "source")?, symmetric(dest, bytes, scalar, "dest")?);
+    let call =
+        Call::new(kind, symmetric(source, bytes, scalar, "source")?, symmetric(dest, bytes, scalar, "dest")?);
     // SAFETY: the buffers were checked.
     unsafe {
         run(team, &Call { operator: op.into(), in_place: dest == source, ..call }, ptr::null_mut())?;
@@ -169,6 +226,12 @@ unsafe fn clear(dest: *mut u8, bytes: usize) -> Result<()> {
     (0..bytes).step_by(ZEROS.len()).try_for_each(|start| {
         let zeros = &ZEROS[..ZEROS.len().min(bytes - start)];
         // SAFETY: the bytes are symmetric and ours to write.
-        unsafe { pe.courier.put(&pe.courier.locate(pe.world.rank(), dest.add(start), zeros.len())?, zeros, Completion::Now) }
+        unsafe {
+            pe.courier.put(
+                &pe.courier.locate(pe.world.rank(), dest.add(start), zeros.len())?,
+                zeros,
+                Completion::Now,
+            )
+        }
     })
 }

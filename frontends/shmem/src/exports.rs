@@ -6,12 +6,14 @@ use std::ffi::*;
 
 use unisono::raw::Completion::*;
 use unisono::raw::Update::*;
-use unisono::{Complex, LongDouble, Op};
+use unisono::{Complex, Kind, LongDouble, Op};
 
 use crate::abi::*;
 use crate::atomics::bits;
 use crate::boundary::{Name, serve};
+use crate::collectives::Arrays;
 use crate::strided::Strides;
+use crate::teams::{active_set, for_barriers, for_collectives};
 use crate::waiting::Operand::*;
 use crate::waiting::Patience::*;
 

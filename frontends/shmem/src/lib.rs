@@ -8,6 +8,7 @@
 mod abi;
 mod atomics;
 mod boundary;
+mod collectives;
 mod contexts;
 mod ending;
 mod environment;
