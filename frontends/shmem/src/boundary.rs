@@ -1,8 +1,7 @@
-//! Where C meets Rust: pointers are checked, panics are caught, and an error ends the job.
+//! Where C meets Rust: pointers are checked, and an error or a panic ends the job.
 
 use std::ffi::{CStr, c_char, c_int};
 use std::fmt::Display;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use unisono::settings::LogLevel;
 use unisono::{Error, ErrorKind, Result};
@@ -47,22 +46,31 @@ impl Answer<c_int> for bool {
 /// Runs the body of an exported function.
 #[inline(always)]
 pub fn serve<C, A: Answer<C>>(routine: Name, body: impl FnOnce() -> Result<A>) -> C {
-    match catch_unwind(AssertUnwindSafe(body)) {
-        Ok(Ok(answer)) => answer.for_c(),
-        Ok(Err(error)) => end_job(routine, Some(error)),
-        Err(panic) => {
-            std::mem::forget(panic);
-            end_job(routine, None)
-        }
+    let guard = EndOnPanic(routine);
+    let outcome = body();
+    std::mem::forget(guard);
+    match outcome {
+        Ok(answer) => answer.for_c(),
+        Err(error) => end_job(routine, error),
+    }
+}
+
+/// Keeps a panic from crossing into C.
+struct EndOnPanic(Name);
+
+impl Drop for EndOnPanic {
+    #[cold]
+    #[inline(never)]
+    fn drop(&mut self) {
+        end_job(self.0, Error::new(ErrorKind::System, "an internal error; please report it"))
     }
 }
 
 /// Most routines cannot return an error, and programs do not look at the results of the others.
 #[cold]
 #[inline(never)]
-fn end_job(routine: Name, error: Option<Error>) -> ! {
+fn end_job(routine: Name, error: Error) -> ! {
     ending::follow_notice();
-    let error = error.unwrap_or_else(|| Error::new(ErrorKind::System, "an internal error; please report it"));
     // SAFETY: a name is made from a static C string.
     let routine = unsafe { CStr::from_ptr(routine.0) }.to_string_lossy();
     let me = state::pe().map_or(String::new(), |pe| format!("PE {}: ", pe.world.rank()));

@@ -4,9 +4,10 @@
 //! whole job when one PE fails, so no PE ends before all have flushed their streams.
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, Once, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -29,7 +30,6 @@ const SAID: u64 = 1 << 32;
 
 struct Board {
     words: Window<u64, Multi>,
-    me: u32,
     size: u32,
 }
 
@@ -50,7 +50,7 @@ unsafe extern "C" {
 
 pub fn set_up(world: &Team<Multi>) -> Result<()> {
     let words = world.window(Word::AllFlushed as usize + 1)?;
-    let board = Arc::new(Board { words, me: world.rank(), size: world.size() });
+    let board = Arc::new(Board { words, size: world.size() });
     let ((leash, tug), watched) = (mpsc::channel(), Arc::clone(&board));
     let watcher = unisono_memory::spawn_quietly("unisono-exit", move || {
         while tug.recv_timeout(BETWEEN_LOOKS) == Err(RecvTimeoutError::Timeout) {
@@ -78,11 +78,7 @@ pub fn tear_down() -> Result<()> {
 pub fn global_exit(status: c_int) -> Result<()> {
     HAS_CALLED.store(true, Relaxed);
     if let Some(board) = board() {
-        board.tell_all(Word::Notice, SAID | u64::from(status.cast_unsigned()));
-        board.flush();
-        let deadline = Instant::now() + PATIENCE;
-        (0..board.size).for_each(|pe| _ = board.wait_for(pe, Word::Flushed, deadline));
-        board.tell_all(Word::AllFlushed, SAID);
+        board.give_notice(status);
     }
     // SAFETY: it is always valid.
     unsafe { libc::exit(status) }
@@ -109,47 +105,60 @@ fn board() -> Option<Arc<Board>> {
 
 /// Exit handlers are skipped, since they would free what the program's threads are still using.
 fn leave(status: c_int) -> ! {
-    launch::leave(status);
+    // A second thread must not cut the first one's farewell short.
+    static FAREWELL: Once = Once::new();
+    FAREWELL.call_once(|| launch::leave(status));
     // SAFETY: it is always valid.
     unsafe { libc::_exit(status) }
 }
 
-/// A PE's own words are reached by plain loads and stores, so the watcher needs no turn at the context.
 impl Board {
-    fn read(&self, pe: u32, word: Word) -> Result<u64> {
-        let mut value = [0];
-        self.words.get(pe, word as usize, &mut value).map(|()| value[0])
+    /// Another thread may be using the context, so the watcher touches only these.
+    fn own(&self, word: Word) -> &AtomicU64 {
+        &self.words.own()[word as usize]
     }
 
     fn notice(&self) -> Option<c_int> {
-        self.read(self.me, Word::Notice).ok().filter(|&notice| notice != 0).map(|notice| notice as c_int)
-    }
-
-    /// A PE that is lost has ended already.
-    fn tell_all(&self, word: Word, value: u64) {
-        (0..self.size).for_each(|pe| _ = self.words.put(pe, word as usize, &[value]));
-        (0..self.size).for_each(|pe| _ = self.words.flush_to(pe));
+        Some(self.own(Word::Notice).load(Acquire)).filter(|&notice| notice != 0).map(|notice| notice as c_int)
     }
 
     fn flush(&self) {
         // SAFETY: glibc leaves the streams open.
         unsafe { fcloseall() };
-        self.words.put(self.me, Word::Flushed as usize, &[SAID]).ok();
+        self.own(Word::Flushed).store(SAID, Release);
     }
 
     /// False if the PE that gave notice has not been heard from again.
     fn flush_and_wait(&self) -> bool {
         self.flush();
-        self.wait_for(self.me, Word::AllFlushed, Instant::now() + 2 * PATIENCE)
+        wait_for(Instant::now() + 2 * PATIENCE, || self.own(Word::AllFlushed).load(Acquire) != 0)
     }
 
-    fn wait_for(&self, pe: u32, word: Word, deadline: Instant) -> bool {
-        while self.read(pe, word) == Ok(0) {
-            if Instant::now() >= deadline {
-                return false;
-            }
-            thread::sleep(Duration::from_millis(1));
+    /// Errors are ignored, because a PE that is lost has ended already.
+    fn give_notice(&self, status: c_int) {
+        self.tell_all(Word::Notice, SAID | u64::from(status.cast_unsigned()));
+        self.flush();
+        let (deadline, mut flushed) = (Instant::now() + PATIENCE, [0]);
+        for pe in 0..self.size {
+            wait_for(deadline, || {
+                self.words.get(pe, Word::Flushed as usize, &mut flushed).is_err() || flushed != [0]
+            });
         }
-        true
+        self.tell_all(Word::AllFlushed, SAID);
     }
+
+    fn tell_all(&self, word: Word, value: u64) {
+        (0..self.size).for_each(|pe| _ = self.words.put(pe, word as usize, &[value]));
+        (0..self.size).for_each(|pe| _ = self.words.flush_to(pe));
+    }
+}
+
+fn wait_for(deadline: Instant, mut is_so: impl FnMut() -> bool) -> bool {
+    while !is_so() {
+        if Instant::now() >= deadline {
+            return false;
+        }
+        thread::sleep(Duration::from_millis(1));
+    }
+    true
 }

@@ -3,8 +3,6 @@
 //! `table/` lists every routine, and the function here that carries it out. The specification documents
 //! them, and its rules for a routine's arguments are that function's safety conditions.
 
-#![allow(dead_code)]
-
 mod abi;
 mod atomics;
 mod boundary;

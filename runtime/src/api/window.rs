@@ -203,6 +203,13 @@ impl<M: Threading> Window<u64, M> {
         self.update(rank, index, Update::Xor(mask))
     }
 
+    /// This member's elements, for any thread to poll without a call on the context.
+    pub fn own(&self) -> &[AtomicU64] {
+        let part = self.exposure.own();
+        // SAFETY: a part starts on a page, lasts as long as its window, and is shared only as atomics are.
+        unsafe { &*slice_from_raw_parts(part.cast(), part.len() / size_of::<u64>()) }
+    }
+
     /// The event of an element of this member's being at least the threshold, as peers
     /// [add](Window::fetch_add) to it. It fails if the window ends first.
     ///
