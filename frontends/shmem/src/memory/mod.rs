@@ -5,6 +5,7 @@ mod blocks;
 mod pages;
 mod segments;
 mod size;
+mod team_heaps;
 
 use std::ffi::{c_int, c_void};
 use std::ptr::{null_mut, slice_from_raw_parts_mut, with_exposed_provenance_mut};
@@ -14,9 +15,11 @@ use unisono::{Error, Multi, Result, SymmetricHeap};
 
 use self::backing::EXECUTABLE;
 pub use self::blocks::*;
+pub use self::team_heaps::*;
 use crate::abi::SHMEMX_HEAP_DEFAULT;
 use crate::handles::{Handle, Handles};
 use crate::state::{self, Pe};
+use crate::teams;
 
 static HEAPS: Handles<SymmetricHeap<Multi>> = Handles::new("heap");
 
@@ -55,6 +58,12 @@ pub fn close() -> Result<()> {
 
 pub fn ptr(dest: *const c_void, pe: c_int) -> Result<*mut c_void> {
     Ok(byte_at(dest, pe)?.and_then(|target| target.address()).map_or(null_mut(), <*mut u8>::cast))
+}
+
+pub fn team_ptr(team: Handle, dest: *const c_void, pe: c_int) -> Result<*mut c_void> {
+    let world = &state::pe()?.world;
+    let in_world = teams::members(team, "team")?.and_then(|team| team.translate(pe.cast_unsigned(), world));
+    in_world.map_or(Ok(null_mut()), |pe| ptr(dest, pe.cast_signed()))
 }
 
 pub fn addr_accessible(addr: *const c_void, pe: c_int) -> Result<bool> {

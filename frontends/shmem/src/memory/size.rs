@@ -5,10 +5,10 @@ use std::sync::Once;
 use unisono::settings::LogLevel;
 use unisono::{Collective, ErrorKind, Medium, Multi, Op, Result, SymmetricHeap, Team, text};
 
+use crate::environment;
 use crate::state::Pe;
 
-/// The first that is set counts.
-const VARIABLES: [&str; 2] = ["SHMEM_SYMMETRIC_SIZE", "SMA_SYMMETRIC_SIZE"];
+const VARIABLE: &str = "SHMEM_SYMMETRIC_SIZE";
 const DEFAULT: usize = 512 << 20;
 /// Where the default is more than a machine allows, it is halved, down to this.
 const LEAST_DEFAULT: usize = 1 << 20;
@@ -23,7 +23,7 @@ pub fn default_heap(world: &Team<Multi>) -> Result<SymmetricHeap<Multi>> {
             Err(error) if is_default && error.kind() == ErrorKind::System && bytes > LEAST_DEFAULT => {
                 bytes /= 2
             }
-            made => return made.map_err(|error| error.within(format_args!("the heap of {}", VARIABLES[0]))),
+            made => return made.map_err(|error| error.within(format_args!("the heap of {VARIABLE}"))),
         }
     }
 }
@@ -31,17 +31,16 @@ pub fn default_heap(world: &Team<Multi>) -> Result<SymmetricHeap<Multi>> {
 pub fn warn_of_no_room(pe: &Pe, bytes: usize, capacity: usize) {
     static WARNING: Once = Once::new();
     if pe.world.rank() == 0 {
-        let (capacity, variable) = (text::show_bytes(capacity as u64), VARIABLES[0]);
+        let capacity = text::show_bytes(capacity as u64);
         let words =
-            format_args!("the symmetric heap of {capacity} has no room for {bytes} bytes; raise {variable}");
+            format_args!("the symmetric heap of {capacity} has no room for {bytes} bytes; raise {VARIABLE}");
         WARNING.call_once(|| unisono::log(pe.context.settings().log, LogLevel::Warn, words));
     }
 }
 
 fn setting() -> Result<Option<u64>> {
-    let value = |name| Some((name, std::env::var_os(name).filter(|value| !value.is_empty())?));
-    let set = VARIABLES.into_iter().find_map(value);
-    set.map(|(name, value)| parse(&value.to_string_lossy()).map_err(|error| error.within(name))).transpose()
+    let value = environment::variable("SYMMETRIC_SIZE").filter(|value| !value.is_empty());
+    value.map(|value| parse(&value.to_string_lossy()).map_err(|error| error.within(VARIABLE))).transpose()
 }
 
 /// The specification rounds a fraction up, and ignores what follows the multiplier.

@@ -55,7 +55,7 @@ fn entry(team: Handle, name: &str) -> Result<&'static Entry> {
 
 /// The members of any kind of team, or `None` for the invalid one.
 #[inline(always)]
-fn members(team: Handle, name: &str) -> Result<Option<&'static Stub<Multi>>> {
+pub fn members(team: Handle, name: &str) -> Result<Option<&'static Stub<Multi>>> {
     if team == SHMEM_TEAM_INVALID {
         return Ok(None);
     }

@@ -3,6 +3,7 @@
 use std::fs::{File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::process::{Resource, getrlimit};
@@ -114,6 +115,12 @@ fn lock(file: &File) -> io::Result<()> {
 /// A store to a page that has no block, on a full disk, would raise SIGBUS.
 fn reserve(file: &File, len: u64) -> io::Result<()> {
     check_file_size(len)?;
+    // Some file systems would fill the disk before they refused. One that tells no size has no blocks.
+    let (disk, missing) = (rustix::fs::fstatvfs(file)?, len.saturating_sub(file.metadata()?.blocks() * 512));
+    let free = disk.f_bavail.saturating_mul(disk.f_frsize);
+    if disk.f_blocks > 0 && missing > free {
+        return Err(io::Error::other(format!("it needs {missing} bytes of its disk, and {free} are free")));
+    }
     loop {
         // SAFETY: it takes no pointer. Unlike the system call, it serves file systems that cannot preallocate.
         match unsafe { libc::posix_fallocate(file.as_raw_fd(), 0, len as libc::off_t) } {
