@@ -25,6 +25,7 @@ pub mod standins;
 mod suite;
 mod supervisor;
 pub mod switching;
+pub mod symmetric;
 mod traffic;
 pub mod transcript;
 pub mod triggers;

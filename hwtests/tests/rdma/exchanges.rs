@@ -1,7 +1,8 @@
 //! Tagged messages, active messages and windows on verbs.
 
 use testkit::exchanges::{self, Effort};
-use testkit::{Traffic, crowd, is_in_vm};
+use testkit::{Traffic, calls, crowd, is_in_vm, symmetric};
+use unisono::Kind;
 
 use crate::fabric::job;
 
@@ -44,4 +45,18 @@ fn atomics_are_the_cpus_where_ranks_share_a_node() {
 #[ignore = "needs an RDMA port"]
 fn a_peer_not_talked_to_takes_under_256_bytes_and_no_system_call() {
     job(&[0, 1], "all").run_bare(|| crowd::a_peer_not_talked_to_is_cheap("rc,ud"));
+}
+
+#[test]
+#[ignore = "needs an RDMA port"]
+fn long_collectives_on_a_symmetric_heap_are_written_with_its_keys_and_nothing_is_lent() {
+    use Kind::*;
+    let shapes: [(&[_], &[_]); 2] = [(&[0, 1], &[Broadcast, Allgather, Alltoall]), (&[0, 1, 0], &[Alltoall])];
+    for (nodes, kinds) in shapes {
+        job(nodes, "shm,rc").run(|context| {
+            symmetric::conform(&context.world(), &symmetric::cases(kinds, &[33_001], 2));
+            kinds.iter().for_each(|&kind| assert_eq!(calls(context, kind, Some("symmetric")), 2, "{kind}"));
+            Traffic::of(context).assert_used(&["rc/write"]).assert_unused(&["rc/read", "mapped"]);
+        });
+    }
 }

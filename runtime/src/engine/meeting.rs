@@ -1,9 +1,10 @@
 //! Short collectives that stand for a call whose data moves outside the executor. They carry its signature.
 
 use std::mem::MaybeUninit;
+use std::task::Poll;
 use std::time::Duration;
 
-use unisono_core::{Call, Compute, Envelope, Error, Result, Signature, Transport};
+use unisono_core::{Call, Compute, Envelope, Error, Kind, Result, Signature, Transport};
 
 use super::starting::require_sound;
 use super::{Engine, Task, TeamState};
@@ -40,27 +41,36 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         Ok(is_free.then_some(Occasion { geometry, streams, tag: call.tag, timeout: call.timeout, envelope }))
     }
 
-    /// [`Engine::prepare`] of a meeting. The statistics take it for the call if it `counts`, and else leave it out.
+    /// [`Engine::prepare`] of a meeting.
     ///
     /// # Safety
-    /// As for that, and the task is started at once.
+    /// As for that.
     pub unsafe fn prepare_meeting<'a>(
         &mut self,
         team: &TeamState,
         meeting: &Call<'_>,
-        (occasion, counts): (&Occasion, bool),
+        Occasion { envelope, .. }: &Occasion,
         place: &'a mut MaybeUninit<Task>,
     ) -> Result<&'a mut Task> {
         require_sound(team, meeting)?;
         // SAFETY: the caller's promise.
         let task = unsafe { self.prepare(team, meeting, place) }?;
-        let envelope = occasion.envelope;
         let row = self.stats.row(envelope.signature.kind().expect("it was made from a call"), SYMMETRIC);
-        (task.plan.envelope, task.plan.choice.row) = (envelope, row as u32);
-        if !counts {
-            self.stats.recount(row, None, envelope.bytes);
-        }
+        (task.plan.envelope, task.plan.choice.row) = (*envelope, row as u32);
         Ok(task)
+    }
+
+    /// [`Engine::start`] of a meeting. Only a call's last, its barrier, counts in the statistics.
+    ///
+    /// # Safety
+    /// As for that, and the engine has been held since it was prepared.
+    pub unsafe fn start_meeting(&mut self, task: &mut Task, spins: u32) -> Poll<Result<()>> {
+        // SAFETY: the caller's promise.
+        let state = unsafe { self.start(task, spins) };
+        if task.call().kind != Kind::Barrier {
+            self.stats.recount(task.plan.choice.row as usize, None, task.plan.envelope.bytes);
+        }
+        state
     }
 
     /// Fails the team in place of a meeting that this rank cannot come to.

@@ -102,13 +102,13 @@ impl<M: Threading> Team<M> {
             Call::new(Kind::Allgather, words(&raw mut card, 1), words(cards.as_mut_ptr(), cards.len()));
         // SAFETY: the cards are ours, and every member leaves its buffers to the others until the second meeting.
         unsafe {
-            self.meet(showing, (&occasion, false), Ok(()))?;
+            self.meet(showing, &occasion, Ok(()))?;
             if !cards.iter().all(Card::suits) {
                 return Ok(false);
             }
             let moved =
                 Share::of(self, &occasion, &extents, &cards).and_then(|mut share| share.take(call.kind));
-            self.meet(Call::without_buffers(Kind::Barrier), (&occasion, true), moved).map(|()| true)
+            self.meet(Call::without_buffers(Kind::Barrier), &occasion, moved).map(|()| true)
         }
     }
 
@@ -134,14 +134,14 @@ impl<M: Threading> Team<M> {
     ///
     /// # Safety
     /// As for [`Team::run_call`].
-    unsafe fn meet(&self, meeting: Call<'_>, about: (&Occasion, bool), so_far: Result<()>) -> Result<()> {
-        let meeting = Call { any_route: true, tag: about.0.tag, timeout: about.0.timeout, ..meeting };
+    unsafe fn meet(&self, meeting: Call<'_>, about: &Occasion, so_far: Result<()>) -> Result<()> {
+        let meeting = Call { any_route: true, tag: about.tag, timeout: about.timeout, ..meeting };
         let (shared, mut place) = (self.shared(), MaybeUninit::uninit());
         let mut engine = shared.hold();
         // SAFETY: the caller's promise, and the task stays on this stack until it has ended.
         unsafe {
             let task = engine.prepare_meeting(self.state(), &meeting, about, &mut place)?;
-            let outcome = match so_far.map(|()| engine.start(task, shared.spins)) {
+            let outcome = match so_far.map(|()| engine.start_meeting(task, shared.spins)) {
                 Err(error) => Err(engine.miss_meeting(task, error)),
                 Ok(Poll::Ready(outcome)) => outcome,
                 Ok(Poll::Pending) => {

@@ -2,5 +2,6 @@
 
 #[path = "../it/harness/allocator.rs"]
 mod allocator;
+mod collectives;
 mod nested_splits;
 mod teams;
