@@ -91,6 +91,15 @@ fn every_case_passes_with_near_and_far_pes_over_verbs() {
 }
 
 #[test]
+#[ignore = "needs an RDMA port"]
+fn long_collectives_go_straight_between_the_heaps_over_verbs() {
+    let job = Network::RC.scenario(2, "collectives_of_a_mebibyte");
+    for collective in ["allgather", "alltoall", "broadcast"] {
+        assert!(job.assert_succeeded().calls_on(collective, "symmetric") > 0, "{collective}: {}", job.stderr);
+    }
+}
+
+#[test]
 fn long_collectives_on_one_node_move_no_payload_through_the_transport() {
     let job = Network::SHM.scenario(3, "collectives_of_a_mebibyte");
     job.assert_succeeded();

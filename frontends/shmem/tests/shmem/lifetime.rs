@@ -24,8 +24,8 @@ fn every_thread_level_is_provided() {
 }
 
 #[test]
-fn a_program_may_end_without_finalizing_or_go_on_after_it() {
-    for name in ["start_pes_and_old_names", "life_after_finalize"] {
+fn a_program_may_finalize_never_once_or_often() {
+    for name in ["start_pes_and_old_names", "life_after_finalize", "nested_and_repeated_starts"] {
         assert_passed_a_token(&Network::SHM_AND_TCP.scenario(3, name), 3);
     }
 }

@@ -55,7 +55,7 @@ BAD(destruction_of_the_world, shmem_team_destroy(WORLD))
 BAD(put_on_a_destroyed_team, shmem_p(context_of_a_destroyed_team(), words, 1, 0))
 
 BAD(put_to_the_stack, shmem_put(ON_STACK, words, 1, right))
-BAD(get_from_private_memory, shmem_getmem(words, malloc(8), 8, right))
+BAD(get_from_private_memory, shmem_getmem(words, calloc(1, 8), 8, right))
 BAD(put_past_the_heap, shmem_putmem(shmem_malloc(8), words, 1024 * MIB, right))
 BAD(stride_past_the_heap, shmem_long_iput(shmem_malloc(8), words, 1024 * MIB, 1, 2, right))
 BAD(count_that_overflows, shmem_put(results, words, SIZE_MAX / 8 + 2, right))

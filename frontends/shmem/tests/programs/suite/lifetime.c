@@ -60,6 +60,24 @@ PROGRAM(life_after_finalize) {
     printf("PE %d of %d has its token\n", pe, size);
 }
 
+/* Only the last of nested calls finalizes, and the library may then start again. */
+PROGRAM(nested_and_repeated_starts) {
+    int is_running;
+    for (int life = 0; life < 2; life++) {
+        shmem_query_initialized(&is_running);
+        CHECK(!is_running);
+        shmem_init();
+        shmem_init();
+        long *word = shmem_calloc(1, sizeof(long));
+        shmem_atomic_inc(word, 0);
+        shmem_finalize();
+        shmem_query_initialized(&is_running);
+        CHECK(is_running && shmem_g(word, 0) == shmem_n_pes());
+        pass_a_token();
+        shmem_finalize();
+    }
+}
+
 /* PE 0 computes, PE 1 exits, and the others wait in a call. */
 SCENARIO(global_exit) {
     if (me == 0)

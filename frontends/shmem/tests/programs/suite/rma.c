@@ -122,6 +122,15 @@ CASE(nothing_is_moved_from_and_to_null) {
     CHECK_EQUAL(shmem_signal_fetch(signal), 3);
 }
 
+CASE(a_signal_is_sent_alone) {
+    uint64_t *signals = FRESH(uint64_t, 1);
+    shmem_signal_set(signals, 40, right);
+    shmem_fence();
+    shmem_ctx_signal_add(SHMEM_CTX_DEFAULT, signals, 2, right);
+    while (shmem_signal_fetch(signals) != 42) {
+    }
+}
+
 /* A short put would overtake a long one, whose last bytes it overwrites. */
 CASE(a_fence_keeps_puts_and_atomics_in_order) {
     enum { ROUNDS = 4, BYTES = 70000, HEAD = BYTES - 8 };
@@ -150,7 +159,10 @@ CASE(after_quiet_a_third_pe_sees_the_data) {
     unsigned char *block = fresh(BYTES);
     shmem_putmem_nbi(block, noise(me), BYTES, right);
     shmem_atomic_add(counter, 5L, right);
-    shmem_quiet();
+    if (me % 2)
+        shmem_pe_quiet(&right, 1);
+    else
+        shmem_quiet();
     shmem_atomic_set(done, 1L, left);
     shmem_wait_until(done, SHMEM_CMP_EQ, 1);
     CHECK_EQUAL(shmem_g(counter, (right + 1) % pes), 5);

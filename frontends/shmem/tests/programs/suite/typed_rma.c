@@ -1,11 +1,11 @@
 /* Every spelling of put and get. Each is checked by putmem or getmem, which rma.c checks at the target. */
 #include "types.h"
 
-enum { COUNT = 3, REMOTE_STRIDE = 2, LOCAL_STRIDE = 3, ROW = 9 * 16 };
+enum { COUNT = 3, REMOTE_STRIDE = 2, LOCAL_STRIDE = 3, BLOCK = 2, BLOCK_STRIDE = 4, ROW = 10 * 16 };
 
 /* A row of elements for each routine. */
 struct rows {
-    _Alignas(16) unsigned char block[ROW], later[ROW], strided[ROW], signalled[ROW],
+    _Alignas(16) unsigned char block[ROW], later[ROW], strided[ROW], blocked[ROW], signalled[ROW],
         signalled_later[ROW], single[16];
     uint64_t signals[2];
 };
@@ -31,6 +31,7 @@ static void check_puts(shmem_ctx_t context, const struct rows *remote, size_t si
     for (int row = 0; row < LENGTH(contiguous); row++)
         memcpy(contiguous[row], noise(0), COUNT * size);
     copy_strided(wanted.strided, REMOTE_STRIDE, noise(0), LOCAL_STRIDE, size);
+    copy_strided(wanted.blocked, 1, noise(0), BLOCK_STRIDE / BLOCK, BLOCK * size);
     wanted.signals[0] = 7, wanted.signals[1] += 7;
     CHECK_BYTES(&found, &wanted, sizeof found);
 }
@@ -40,6 +41,8 @@ static void check_gets(shmem_ctx_t context, const struct rows *found, size_t siz
     struct rows wanted = poisoned();
     memcpy(wanted.block, noise(0), COUNT * size);
     copy_strided(wanted.strided, LOCAL_STRIDE, noise(0), LOCAL_STRIDE, size);
+    copy_strided(wanted.blocked, BLOCK_STRIDE / BLOCK, noise(0), BLOCK_STRIDE / BLOCK, BLOCK * size);
+    CHECK_BYTES(found->blocked, wanted.blocked, ROW);
     CHECK_BYTES(found->block, wanted.block, ROW);
     CHECK_BYTES(found->strided, wanted.strided, ROW);
     shmem_ctx_quiet(context);
@@ -52,6 +55,7 @@ static void check_gets(shmem_ctx_t context, const struct rows *found, size_t siz
     CALL(name, put, (T *)remote->block, source, COUNT, pe);                                                  \
     CALL(name, put_nbi, (T *)remote->later, source, COUNT, pe);                                              \
     CALL(name, iput, (T *)remote->strided, source, REMOTE_STRIDE, LOCAL_STRIDE, COUNT, pe);                  \
+    CALL(name, ibput, (T *)remote->blocked, source, BLOCK, BLOCK_STRIDE, BLOCK, COUNT, pe);                  \
     CALL(name, put_signal, (T *)remote->signalled, source, COUNT, &remote->signals[0], 7, SHMEM_SIGNAL_SET,  \
          pe);                                                                                                \
     CALL(name, put_signal_nbi, (T *)remote->signalled_later, source, COUNT, &remote->signals[1], 7,          \
@@ -60,6 +64,8 @@ static void check_gets(shmem_ctx_t context, const struct rows *found, size_t siz
     CALL(name, get_nbi, (T *)local.later, (const T *)remote->later, COUNT, pe);                              \
     CALL(name, get, (T *)local.block, (const T *)remote->block, COUNT, pe);                                  \
     CALL(name, iget, (T *)local.strided, (const T *)remote->strided, LOCAL_STRIDE, REMOTE_STRIDE, COUNT,     \
+         pe);                                                                                                \
+    CALL(name, ibget, (T *)local.blocked, (const T *)remote->blocked, BLOCK_STRIDE, BLOCK, BLOCK, COUNT,     \
          pe);                                                                                                \
     check_gets(context, &local, size)
 
@@ -87,6 +93,8 @@ CASE(every_type_is_put_and_got) {
 #define SIZED_get(bits) get##bits
 #define SIZED_iput(bits) iput##bits
 #define SIZED_iget(bits) iget##bits
+#define SIZED_ibput(bits) ibput##bits
+#define SIZED_ibget(bits) ibget##bits
 #define SIZED_put_nbi(bits) put##bits##_nbi
 #define SIZED_get_nbi(bits) get##bits##_nbi
 #define SIZED_put_signal(bits) put##bits##_signal
@@ -101,6 +109,10 @@ CASE(every_type_is_put_and_got) {
 /* Only the sized routines have a strided form. */
 #define shmem_iputmem shmem_iput8
 #define shmem_igetmem shmem_iget8
+#define shmem_ibputmem shmem_ibput8
+#define shmem_ibgetmem shmem_ibget8
+#define shmem_ctx_ibputmem shmem_ctx_ibput8
+#define shmem_ctx_ibgetmem shmem_ctx_ibget8
 #define shmem_ctx_iputmem shmem_ctx_iput8
 #define shmem_ctx_igetmem shmem_ctx_iget8
 
