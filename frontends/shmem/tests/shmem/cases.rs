@@ -112,7 +112,7 @@ fn long_collectives_on_one_node_move_no_payload_through_the_transport() {
 
 #[test]
 fn long_collectives_cross_nodes() {
-    for (network, pes) in [(Network::TCP, 2), (Network::SHM_AND_TCP, 4)] {
+    for (network, pes) in [(Network::TCP, 2), (Network::SHM_AND_TCP, 3)] {
         let job = network.scenario(pes, "collectives_of_a_mebibyte");
         assert!(job.assert_succeeded().bytes_over("tcp") > 4 << 20, "{}", job.stderr);
     }

@@ -1,13 +1,15 @@
 //! The headers, against the library's exports and in each language.
 
 use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::fs::symlink;
 use std::process::Command;
 
 use testkit::output_of;
 
 use crate::job::Network;
 use crate::lifetime::assert_passed_a_token;
-use crate::toolchain::{INCLUDE, LIBRARY, PREFIX, PROGRAMS, compiler, link};
+use crate::toolchain::{FOLDER, INCLUDE, LIBRARY, PREFIX, PROGRAMS, compiler, link};
 
 /// In C99 the headers hold only prototypes, so a routine is a name before the first parenthesis of a statement.
 fn declared() -> BTreeSet<String> {
@@ -43,5 +45,25 @@ fn one_program_is_strict_c99_c11_and_cpp() {
             &format!("{PROGRAMS}/languages.c"),
         ]);
         assert_passed_a_token(&Network::SHM.run(2, &link(&mut compiler, standard)), 2);
+    }
+}
+
+#[test]
+#[ignore = "needs pkg-config"]
+fn the_manuals_example_is_built_with_pkg_config() {
+    let (folder, headers, binary) =
+        (PREFIX.join("lib/pkgconfig"), PREFIX.join("include/unisono"), FOLDER.join("ring"));
+    fs::create_dir_all(&folder).and_then(|()| fs::create_dir_all(PREFIX.join("include"))).unwrap();
+    fs::copy(concat!(env!("OUT_DIR"), "/unisono-shmem.pc"), folder.join("unisono-shmem.pc")).unwrap();
+    fs::remove_file(&headers).ok();
+    symlink(INCLUDE, headers).unwrap();
+
+    let line = r#"cc examples/ring.c $(pkg-config --cflags --libs unisono-shmem) -o "$0""#;
+    let mut shell = Command::new("sh");
+    shell.current_dir(env!("CARGO_MANIFEST_DIR")).env("PKG_CONFIG_PATH", folder);
+    output_of(shell.args(["-c", line]).arg(&binary));
+    let job = Network::SHM.run(3, &binary);
+    for words in ["PE 0 heard from PE 2", "PE 2 heard from PE 1", "ticket 0", "ticket 1", "ticket 2"] {
+        assert!(job.assert_succeeded().stdout.contains(words), "{}", job.stdout);
     }
 }
