@@ -62,6 +62,10 @@ fn other_bad_arguments_are_named() {
         ["count_that_overflows", "shmem_long_put", "nelems", "overflow"],
         ["misaligned_atomic", "shmem_long_atomic_inc", "dest", "align"],
         ["second_free", "shmem_free", "ptr", "0x"],
+        ["clearing_a_lock_that_is_not_held", "shmem_clear_lock", "lock", "does not hold"],
+        ["setting_a_lock_twice", "shmem_set_lock", "lock", "already"],
+        ["stride_of_zero", "shmem_long_iget", "sst", "at least 1"],
+        ["put_from_null", "shmem_putmem", "source", "NULL"],
         ["unknown_comparison", "shmem_long_test", "cmp", "99"],
         ["unknown_signal_operation", "shmem_long_put_signal", "sig_op", "99"],
     ];

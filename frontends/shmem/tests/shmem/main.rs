@@ -2,8 +2,10 @@
 
 mod bad_input;
 mod cases;
+mod exits;
 mod headers;
 mod job;
 mod launchers;
 mod lifetime;
 mod toolchain;
+mod tools;

@@ -74,6 +74,8 @@ BAD(atomic_outside_the_team, shmem_atomic_fetch(lone_context(&(shmem_team_t){0})
 BAD(root_outside_the_team, shmem_broadcast(WORLD, results, words, 1, pes))
 BAD(active_set_outside_the_job, shmem_barrier(0, 1, pes, sync))
 
+BAD(stride_of_zero, shmem_iget(results, words, 1, 0, 2, right))
+BAD(put_from_null, shmem_putmem(words, NULL, 8, right))
 BAD(unknown_comparison, shmem_test(words, 99, 0))
 BAD(unknown_signal_operation, shmem_put_signal(results, words, 1, &signal_word, 1, 99, right))
 // clang-format on
