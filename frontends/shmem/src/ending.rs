@@ -115,7 +115,7 @@ fn leave(status: c_int) -> ! {
 impl Board {
     /// Another thread may be using the context, so the watcher touches only these.
     fn own(&self, word: Word) -> &AtomicU64 {
-        &self.words.own()[word as usize]
+        &self.words.own().expect("the words are in host memory")[word as usize]
     }
 
     fn notice(&self) -> Option<c_int> {

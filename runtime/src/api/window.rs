@@ -203,11 +203,12 @@ impl<M: Threading> Window<u64, M> {
         self.update(rank, index, Update::Xor(mask))
     }
 
-    /// This member's elements, for any thread to poll without a call on the context.
-    pub fn own(&self) -> &[AtomicU64] {
-        let part = self.exposure.own();
-        // SAFETY: a part starts on a page, lasts as long as its window, and is shared only as atomics are.
-        unsafe { &*slice_from_raw_parts(part.cast(), part.len() / size_of::<u64>()) }
+    /// This member's elements, for any thread to poll without a call on the context. `None` if they lie on a GPU.
+    pub fn own(&self) -> Option<&[AtomicU64]> {
+        let len =
+            self.len(self.courier.team().rank()).filter(|_| self.exposure.memory() == MemoryKind::Host)?;
+        // SAFETY: they are aligned, last as long as their window, and are shared only as atomics are.
+        Some(unsafe { &*slice_from_raw_parts(self.as_ptr().cast(), len) })
     }
 
     /// The event of an element of this member's being at least the threshold, as peers
@@ -216,9 +217,9 @@ impl<M: Threading> Window<u64, M> {
     /// Nothing announces a peer's update, so the element is polled, and must not fall again meanwhile.
     pub fn reaches(&self, index: usize, threshold: u64) -> Result<Event> {
         self.target("watch", self.courier.team().rank(), index, 1)?;
-        if self.exposure.memory() != MemoryKind::Host {
-            return Err(Error::unsupported("an element on a GPU cannot be watched; keep it in host memory"));
-        }
+        self.own().ok_or_else(|| {
+            Error::unsupported("an element on a GPU cannot be watched; keep it in host memory")
+        })?;
         let (exposure, life) = (Arc::clone(&self.exposure), Arc::downgrade(&self.life));
         let index = self.start() / size_of::<u64>() + index;
         Ok(Event::probing(move || {
