@@ -8,6 +8,7 @@ mod faults;
 mod figures;
 mod forced;
 mod gpus;
+mod heaps;
 mod mixes;
 mod multimem;
 mod nccl;

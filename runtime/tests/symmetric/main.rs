@@ -3,5 +3,7 @@
 #[path = "../it/harness/allocator.rs"]
 mod allocator;
 mod collectives;
+mod heap_files;
+mod heaps;
 mod nested_splits;
 mod teams;
