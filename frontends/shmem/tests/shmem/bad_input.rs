@@ -2,7 +2,7 @@
 
 use crate::job::Network;
 
-/// Each scenario of `bad_input.c` comes with its call, the argument, and words that say what is wrong.
+/// Each scenario comes with its call, the argument, and words that say what is wrong.
 #[track_caller]
 fn assert_refused(network: Network, cases: &[[&str; 4]]) {
     for [scenario, call, argument, complaint] in cases {
@@ -22,6 +22,20 @@ fn a_destroyed_team_is_named() {
         ["second_destruction", "shmem_team_destroy", "team", "destroyed"],
         ["put_on_a_destroyed_team", "shmem_ctx_long_p", "ctx", "destroyed"],
         ["destruction_of_the_world", "shmem_team_destroy", "team", "predefined"],
+    ];
+    assert_refused(Network::SHM, &cases);
+}
+
+#[test]
+fn a_team_that_was_not_made_for_the_call_is_named() {
+    let cases = [
+        ["reduction_on_a_team_for_barriers", "shmem_long_sum_reduce", "team", "barriers only"],
+        ["sync_on_a_point_to_point_team", "shmem_team_sync", "team", "point-to-point calls only"],
+        ["broadcast_on_a_stub", "shmem_long_broadcast", "team", "stub"],
+        ["context_of_a_stub", "shmem_team_create_ctx", "team", "stub"],
+        ["team_with_two_usages", "shmem_team_split_strided", "config_mask", "at most one"],
+        ["mask_without_a_configuration", "shmem_team_split_strided", "config", "NULL"],
+        ["active_set_without_the_caller", "shmem_barrier", "PE_start", "not in the active set"],
     ];
     assert_refused(Network::SHM, &cases);
 }
