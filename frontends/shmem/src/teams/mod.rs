@@ -13,7 +13,6 @@ use crate::boundary::{About, bad_argument};
 use crate::contexts;
 use crate::handles::{Handle, Handles};
 use crate::state::Pe;
-#[allow(unused_imports)]
 pub use active_sets::active_set;
 use config::Config;
 pub use config::{get_config, usage};
