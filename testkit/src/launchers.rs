@@ -3,7 +3,7 @@
 use std::env;
 use std::process::{Command, Stdio};
 
-use crate::{clear_settings, command, output_of};
+use crate::{clear_settings, command, is_in_vm, output_of};
 
 thread_local! {
     /// Its first use gives this thread, and all that it starts, a network with only loopback. That takes root.
@@ -25,7 +25,8 @@ pub fn leave_the_network() -> bool {
 pub fn launcher(program: &str, options: &str) -> Command {
     let mut command = Command::new("timeout");
     clear_settings(&mut command).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    command.args(["--kill-after=10", "120", program]).args(options.split_whitespace());
+    let seconds = if is_in_vm() { "900" } else { "120" };
+    command.args(["--kill-after=10", seconds, program]).args(options.split_whitespace());
     command
 }
 

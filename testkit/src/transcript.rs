@@ -58,10 +58,6 @@ impl Transcript {
         self.total(&format!(" transport={transport} "), "bytes=")
     }
 
-    pub fn bytes_by(&self, transport: &str, mechanism: &str) -> u64 {
-        self.total(&format!(" transport={transport} mechanism={mechanism} "), "bytes=")
-    }
-
     pub fn messages_by(&self, transport: &str, mechanism: &str) -> u64 {
         self.total(&format!(" transport={transport} mechanism={mechanism} "), "messages=")
     }

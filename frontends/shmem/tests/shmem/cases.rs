@@ -1,5 +1,8 @@
 //! The suite's cases, at every size of job and on every transport.
 
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+use std::process::Command;
 use std::{env, fs};
 
 use testkit::transcript::Transcript;
@@ -15,28 +18,30 @@ fn declared(kind: &str) -> Vec<String> {
     text.lines().filter_map(name).collect()
 }
 
-#[track_caller]
-pub fn assert_passed_every(kind: &str, job: &Transcript) {
-    let names = declared(kind);
-    assert!(
-        !names.is_empty() && job.assert_succeeded().stdout.lines().count() == names.len(),
-        "{}",
-        job.stdout
-    );
-    for name in names {
-        assert!(job.stdout.contains(&format!("passed {name}\n")), "{name} did not run");
+/// A job of the suite: its argument, and the kinds of case that it runs.
+pub struct Selection(Option<&'static str>, &'static [&'static str]);
+
+pub const FULL: Selection = Selection(None, &["CASE", "SPELLING_CASE"]);
+const BRIEF: Selection = Selection(Some("brief"), &["CASE"]);
+const THREADED: Selection = Selection(Some("threaded"), &["THREADED_CASE"]);
+
+impl Selection {
+    #[track_caller]
+    pub fn assert_passes(&self, mut launcher: Command) -> Transcript {
+        let job = Transcript::of(launcher.arg(program("suite")).args(self.0));
+        let passed: BTreeSet<_> = job.assert_succeeded().stdout.lines().map(str::to_owned).collect();
+        let names = self.1.iter().flat_map(|kind| declared(kind));
+        assert_eq!(passed, names.map(|name| format!("passed {name}")).collect());
+        job
     }
 }
 
-/// `proof` looks at the statistics of each job of more than one PE.
-fn run_cases(network: Network, sizes: impl IntoIterator<Item = usize>, proof: impl Fn(&Transcript)) {
+/// Runs every case at each size. `proof` looks at the statistics of each job of more than one PE.
+fn run_cases(network: Network, sizes: RangeInclusive<usize>, proof: impl Fn(&Transcript)) {
     for pes in sizes {
         println!("{pes} PEs on {network:?}");
-        for (kind, job) in [
-            ("CASE", network.run(pes, &program("suite"))),
-            ("THREADED_CASE", network.scenario(pes, "threaded")),
-        ] {
-            assert_passed_every(kind, &job);
+        for selection in [FULL, THREADED] {
+            let job = selection.assert_passes(network.launcher(pes));
             if pes > 1 {
                 proof(&job);
             }
@@ -59,44 +64,43 @@ fn every_case_passes_with_near_and_far_pes() {
     run_cases(Network::SHM_AND_TCP, 3..=9, |job| _ = job.assert_used_only(&["shm", "tcp"]));
 }
 
-/// The virtual machine is too slow for CI to run every size.
-fn up_to_nine(least: usize, usual: usize) -> Vec<usize> {
-    if env::var_os("TEST_THOROUGHLY").is_some() { (least..=9).collect() } else { vec![usual] }
+/// The virtual machine is so slow that CI has only a brief job, whose transcript this returns.
+fn run_on_verbs(network: Network, least: usize, proof: impl Fn(&Transcript)) -> Transcript {
+    if env::var_os("TEST_THOROUGHLY").is_some() {
+        run_cases(network, least..=9, &proof);
+    }
+    let job = BRIEF.assert_passes(network.launcher(least.max(2)));
+    proof(&job);
+    job
 }
 
 #[test]
 #[ignore = "needs an RDMA port"]
 fn every_case_passes_on_rc_over_verbs() {
-    run_cases(Network::RC, up_to_nine(1, 3), |job| {
+    let job = run_on_verbs(Network::RC, 1, |job| {
         for mechanism in ["write", "read", "atomic"] {
             assert!(job.messages_by("rc", mechanism) > 0, "the NICs did no {mechanism}: {}", job.stderr);
         }
         job.assert_used_only(&["rc", "ud"]);
     });
+    for collective in ["allgather", "alltoall", "broadcast"] {
+        assert!(job.calls_on(collective, "symmetric") > 0, "{collective}: {}", job.stderr);
+    }
 }
 
 #[test]
 #[ignore = "needs an RDMA port"]
 fn every_case_passes_on_ud_over_verbs() {
-    run_cases(Network::UD, up_to_nine(1, 2), |job| _ = job.assert_used_only(&["ud"]));
+    run_on_verbs(Network::UD, 1, |job| _ = job.assert_used_only(&["ud"]));
 }
 
 #[test]
 #[ignore = "needs an RDMA port"]
 fn every_case_passes_with_near_and_far_pes_over_verbs() {
-    run_cases(Network::SHM_AND_VERBS, up_to_nine(3, 3), |job| {
+    run_on_verbs(Network::SHM_AND_VERBS, 3, |job| {
         // A NIC's atomics need not agree with those of the near PEs' processors.
         assert_eq!(job.assert_used_only(&["shm", "rc", "ud"]).messages_by("rc", "atomic"), 0);
     });
-}
-
-#[test]
-#[ignore = "needs an RDMA port"]
-fn long_collectives_go_straight_between_the_heaps_over_verbs() {
-    let job = Network::RC.scenario(2, "collectives_of_a_mebibyte");
-    for collective in ["allgather", "alltoall", "broadcast"] {
-        assert!(job.assert_succeeded().calls_on(collective, "symmetric") > 0, "{collective}: {}", job.stderr);
-    }
 }
 
 #[test]

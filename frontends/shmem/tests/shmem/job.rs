@@ -47,6 +47,8 @@ impl Network {
             launcher(PREFIX.join(LAUNCHER).to_str().unwrap(), &format!("run -n {pes} --bind none"));
         command.args(["--", "sh", "-c", &script]);
         command.env("UNISONO_TRANSPORTS", self.transports).env("TEST_NODES", self.nodes);
+        // Their packets and additions would blur what the statistics prove.
+        command.env("UNISONO_OFFLOADS", "none");
         with_settings(command)
     }
 

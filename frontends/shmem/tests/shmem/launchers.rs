@@ -6,15 +6,14 @@ use testkit::launchers::{installed, mpirun};
 use testkit::slurm::Cluster;
 use testkit::transcript::Transcript;
 
-use crate::cases::assert_passed_every;
+use crate::cases::FULL;
 use crate::job::{scenario, with_settings};
 use crate::lifetime::assert_passed_a_token;
-use crate::toolchain::{PROGRAMS, compiler, link, program};
+use crate::toolchain::{PROGRAMS, compiler, link};
 
 /// `start` gives a launcher of three PEs.
 fn assert_serves(start: impl Fn() -> Command) {
-    let job = Transcript::of(with_settings(start()).arg(program("suite")));
-    assert_passed_every("CASE", job.assert_said(&["rank=2", "transport=shm"]));
+    FULL.assert_passes(with_settings(start())).assert_said(&["rank=2", "transport=shm"]);
     let job = scenario(with_settings(start()).env("TEST_STATUS", "42"), "global_exit");
     assert_eq!(job.status, Some(42), "{}", job.stderr);
 }

@@ -201,7 +201,7 @@ CASE(short_collectives_run_on_active_sets) {
 }
 
 CASE(long_collectives_run_on_teams_and_active_sets) {
-    size_t count = 256 * KIB / sizeof(int64_t) / pes + 5;
+    size_t count = (pes < 4 ? 128 : 64) * KIB / sizeof(int64_t) + 5;
     carry_out((struct plan){.count = count, .is_staggered = true, .run = run_all});
     carry_out((struct plan){.start = 1, .bits = 64, .count = count, .run = run_regular});
 }

@@ -1,4 +1,5 @@
-/* suite              runs every CASE
+/* suite              runs every CASE and SPELLING_CASE
+ * suite brief        runs every CASE
  * suite threaded     runs every THREADED_CASE
  * suite NAME         runs one case, scenario or program
  *
@@ -67,9 +68,9 @@ bool is_near(int pe) {
     return !nodes || nodes[pe] == nodes[me];
 }
 
-static void start(enum occasion occasion) {
+static void start(int occasions) {
     int level = SHMEM_THREAD_MULTIPLE;
-    if (occasion == IN_THREADED_JOBS)
+    if (occasions == IN_THREADED_JOBS)
         CHECK_EQUAL(shmem_init_thread(SHMEM_THREAD_MULTIPLE, &level), 0);
     else
         shmem_init();
@@ -98,17 +99,24 @@ static const struct test *named(const char *name) {
     exit(FAILED);
 }
 
+/* Zero for any other word. */
+static int occasions_of(const char *job) {
+    if (!job)
+        return IN_EVERY_JOB | IN_FULL_JOBS;
+    return strcmp(job, "brief") == 0 ? IN_EVERY_JOB : strcmp(job, "threaded") == 0 ? IN_THREADED_JOBS : 0;
+}
+
 int main(int count, char **arguments) {
-    const struct test *only = count > 1 && strcmp(arguments[1], "threaded") ? named(arguments[1]) : NULL;
-    enum occasion occasion = only ? only->occasion : count > 1 ? IN_THREADED_JOBS : IN_EVERY_JOB;
-    if (occasion == AS_MAIN) {
+    int occasions = occasions_of(count > 1 ? arguments[1] : NULL);
+    const struct test *only = occasions ? NULL : named(arguments[1]);
+    if (only && only->occasion == AS_MAIN) {
         running = only->name;
         only->run();
         return 0;
     }
-    start(occasion);
+    start(only ? (int)only->occasion : occasions);
     for (const struct test *test = tests; test < tests + test_count; test++)
-        if (only ? test == only : test->occasion == occasion)
+        if (test == only || test->occasion & occasions)
             run_case(test);
     shmem_finalize();
 }

@@ -14,7 +14,7 @@
 
 enum { MOST_PES = 9 };
 
-enum occasion { IN_EVERY_JOB, IN_THREADED_JOBS, BY_NAME, AS_MAIN };
+enum occasion { IN_EVERY_JOB = 1, IN_FULL_JOBS = 2, IN_THREADED_JOBS = 4, BY_NAME = 8, AS_MAIN = 16 };
 void enlist(enum occasion occasion, const char *name, void (*run)(void));
 #define ENLIST(occasion, name)                                                                               \
     static void name(void);                                                                                  \
@@ -23,7 +23,9 @@ void enlist(enum occasion occasion, const char *name, void (*run)(void));
 
 /* All PEs run it between two barriers, at every size of job and on every transport. */
 #define CASE(name) ENLIST(IN_EVERY_JOB, name)
-/* The same, under SHMEM_THREAD_MULTIPLE. */
+/* A case that goes through all types, which a slow machine may leave out. */
+#define SPELLING_CASE(name) ENLIST(IN_FULL_JOBS, name)
+/* A case under SHMEM_THREAD_MULTIPLE. */
 #define THREADED_CASE(name) ENLIST(IN_THREADED_JOBS, name)
 /* A case that runs only when it is named. */
 #define SCENARIO(name) ENLIST(BY_NAME, name)

@@ -91,13 +91,13 @@ IN_EVERY_SPELLING(BITWISE_AMO_TYPES, DEFINE_BITWISE)
 TYPED_AND_GENERIC(PLAIN_INTEGERS, DEFINE_DEPRECATED)
 
 #define LIST_EXTENDED(CALL, T, name) TRIAL(swap_##name##_##CALL, CALL)
-CASE(every_type_is_fetched_set_and_swapped) {
+SPELLING_CASE(every_type_is_fetched_set_and_swapped) {
     static const struct trial trials[] = {IN_EVERY_SPELLING(EXTENDED_AMO_TYPES, LIST_EXTENDED)};
     run_trials(trials, LENGTH(trials));
 }
 
 #define LIST_STANDARD(CALL, T, name) TRIAL(add_##name##_##CALL, CALL)
-CASE(every_type_is_added_to_and_compared) {
+SPELLING_CASE(every_type_is_added_to_and_compared) {
     static const struct trial trials[] = {IN_EVERY_SPELLING(AMO_TYPES, LIST_STANDARD)};
     run_trials(trials, LENGTH(trials));
 }

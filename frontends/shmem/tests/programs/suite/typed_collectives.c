@@ -56,7 +56,7 @@ static void check_movements(const struct movements *buffers, size_t element) {
         check_movements(&to, sizeof(T));                                                                     \
     }
 
-CASE(every_type_is_moved) {
+SPELLING_CASE(every_type_is_moved) {
     if (join()) {
         TYPED_AND_GENERIC(RMA_TYPES, MOVE)
         MOVE(MEMORY, char, bytes)
@@ -117,7 +117,7 @@ static long syncs[SHMEM_REDUCE_SYNC_SIZE];
 #define REDUCE_BITWISE(...) BITWISE(REDUCE, __VA_ARGS__)
 #define REDUCE_ORDERED(...) ORDERED(REDUCE, __VA_ARGS__)
 #define REDUCE_ARITHMETIC(...) ARITHMETIC(REDUCE, __VA_ARGS__)
-CASE(every_type_is_reduced) {
+SPELLING_CASE(every_type_is_reduced) {
     if (join()) {
         TYPED_AND_GENERIC(BITWISE_REDUCE_TYPES, REDUCE_BITWISE)
         TYPED_AND_GENERIC(RMA_TYPES, REDUCE_ORDERED)
@@ -129,7 +129,7 @@ CASE(every_type_is_reduced) {
 
 #define SCAN(CALL, T, name) \
     WITH_VALUES(T, TEAM(CALL, T, name, sum, sum_inscan, rank + 1) TEAM(CALL, T, name, sum, sum_exscan, rank))
-CASE(every_type_is_scanned) {
+SPELLING_CASE(every_type_is_scanned) {
     if (join()) {
         TYPED_AND_GENERIC(RMA_TYPES, SCAN)
         TYPED_AND_GENERIC(COMPLEX_TYPES, SCAN)
@@ -140,7 +140,7 @@ CASE(every_type_is_scanned) {
 #define TO_ALL_BITWISE(...) BITWISE(TO_ALL, __VA_ARGS__)
 #define TO_ALL_ARITHMETIC(...) ARITHMETIC(TO_ALL, __VA_ARGS__)
 #define TO_ALL_REAL(...) ORDERED(TO_ALL, __VA_ARGS__) TO_ALL_ARITHMETIC(__VA_ARGS__)
-CASE(every_type_is_reduced_on_an_active_set) {
+SPELLING_CASE(every_type_is_reduced_on_an_active_set) {
     for (int index = 0; index < LENGTH(syncs); index++)
         syncs[index] = SHMEM_SYNC_VALUE;
     if (join()) {

@@ -82,7 +82,7 @@ static void check_gets(shmem_ctx_t context, const struct rows *found, size_t siz
 IN_EVERY_SPELLING(RMA_TYPES, DEFINE_TYPED)
 
 #define LIST(CALL, T, name) TRIAL(name##_##CALL, CALL)
-CASE(every_type_is_put_and_got) {
+SPELLING_CASE(every_type_is_put_and_got) {
     static const struct trial trials[] = {IN_EVERY_SPELLING(RMA_TYPES, LIST)};
     run_trials(trials, LENGTH(trials));
 }

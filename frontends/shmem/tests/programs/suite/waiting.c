@@ -54,7 +54,7 @@ static unsigned set_of(const size_t *indices, size_t count) {
 TYPED_AND_GENERIC(AMO_TYPES, DEFINE)
 
 #define RUN(CALL, T, name) name##_##CALL();
-CASE(every_type_is_compared){TYPED_AND_GENERIC(AMO_TYPES, RUN)}
+SPELLING_CASE(every_type_is_compared){TYPED_AND_GENERIC(AMO_TYPES, RUN)}
 
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 #define SHORT_TYPES(X, A) X(A, short, short) X(A, unsigned short, ushort)
