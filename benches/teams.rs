@@ -19,7 +19,7 @@ fn rank(mut bootstrap: LocalBootstrap) -> Result<Vec<(&'static str, f64)>> {
     let cases: [(_, &dyn Fn() -> Result<()>); 6] = [
         ("stub", &|| reversed().map(drop)),
         ("3D split of a stub", &|| stub.split_3d(black_box([2, 1, 1])).map(drop)),
-        ("translation", &|| Ok(_ = black_box(world.translate(black_box(1), &stub)))),
+        ("translation", &|| Ok(_ = black_box(world.as_ref().translate(black_box(1), &stub)))),
         ("unused team", &|| reversed()?.team(Usage::PointToPoint).map(drop)),
         ("team, barrier", &|| reversed()?.team(Usage::Barriers)?.barrier()),
         ("team, 8-byte allreduce, close", &|| {

@@ -96,6 +96,16 @@ impl<T> Handles<T> {
         value.ok_or_else(|| self.unknown(handle, name))
     }
 
+    /// Every value.
+    ///
+    /// # Safety
+    /// None is removed while the result is in use.
+    pub unsafe fn all(&self) -> Vec<&T> {
+        let (_stock, slots) = (self.stock(), self.shelves.iter().filter_map(OnceLock::get).flatten());
+        // SAFETY: nothing writes a value while we hold the stock, and by the caller's promise these stay.
+        slots.filter_map(|slot| unsafe { &*slot.value.get() }.as_ref()).collect()
+    }
+
     /// Takes the value out. From then on, the handle is known to be stale.
     pub fn remove(&self, handle: Handle, name: &str) -> Result<T> {
         let mut stock = self.stock();

@@ -51,8 +51,9 @@ pub fn pcontrol(_level: c_int) -> Result<()> {
 }
 
 pub fn finalize() -> Result<()> {
-    // An exit handler of the program's may call this when the other PEs have gone.
-    if ending::has_called() || IS_EXITING.load(Relaxed) {
+    // An exit handler of the program's may call this when the other PEs have gone, or in a forked child.
+    let is_child = ![0, process::id()].contains(&PROCESS.load(Relaxed));
+    if ending::has_called() || IS_EXITING.load(Relaxed) || is_child {
         return Ok(());
     }
     let (mut depth, pe) = (depth(), state::pe()?);
@@ -75,7 +76,7 @@ extern "C" fn finalize_at_exit(status: c_int, _: *mut c_void) {
         && PROCESS.load(Relaxed) == process::id()
         && !ending::has_called()
     {
-        serve(Name::new(c"exit without shmem_finalize"), || meet(pe, true))
+        serve(Name::new(c"exit without shmem_finalize"), || meet(pe, true).and_then(|()| memory::flush_all()))
     }
 }
 

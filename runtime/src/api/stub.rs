@@ -22,7 +22,7 @@ use crate::engine::{Name, TeamState, Usage};
 /// # let world = context.world();
 ///
 /// let even = world.stub(Members::Strided { start: 0, stride: 2, size: world.size().div_ceil(2) })?;
-/// assert_eq!(world.translate(0, &even), Some(0));
+/// assert_eq!(world.as_ref().translate(0, &even), Some(0));
 /// if let Some([row, column]) = even.split_2d(4)? {
 ///     row.team(Usage::Barriers)?.barrier()?;
 ///     assert_eq!(column.translate(0, &even), row.rank());

@@ -76,8 +76,9 @@ impl<M: Threading> Team<M> {
         self.state().usage
     }
 
-    /// The number that a member of this team has in another team or a [`Stub`] of the context, if it is in both.
-    pub fn translate(&self, rank: u32, into: &impl AsRef<Stub<M>>) -> Option<u32> {
+    /// The number that a member of this team has in another team of the context, if it is in both.
+    /// [`Stub::translate`] on [`Team::as_ref`] also translates into a stub.
+    pub fn translate(&self, rank: u32, into: &Self) -> Option<u32> {
         self.inner.stub.translate(rank, into)
     }
 

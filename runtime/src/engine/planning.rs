@@ -75,7 +75,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         let route = match known {
             Some(known) => known,
             None => {
-                let tenders = match call.any_route || team.whole.is_some() {
+                let tenders = match call.any_route {
                     true => Tenders::none("it carries neither messages nor a library's own calls"),
                     false => self.offloads.tenders.clone(),
                 };

@@ -6,6 +6,8 @@ use std::ops::Range;
 
 /// Blocks start and end on a cache line, so that a word which peers poll shares its line with no other block.
 pub const GRAIN: u64 = 64;
+/// In bytes.
+pub const LONGEST_NAME: usize = 4096;
 
 pub struct Books {
     /// The bytes that were asked for, by offset.

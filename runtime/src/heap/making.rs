@@ -45,7 +45,7 @@ impl<M: Threading> Team<M> {
         concur(self, 0, request)?;
         let (id, capacity) = (self.gather_cards(id)?[0], bytes.max(1).next_multiple_of(UNIT));
 
-        let mut state = State { books: Books::new(capacity as u64), frontier: 0, store: None };
+        let (mut state, mut files) = (State { books: Books::new(capacity as u64), frontier: 0 }, None);
         let (parts, gpu) = match medium {
             Medium::Host => (Parts::host(self, capacity, capacity.next_power_of_two())?, None),
             Medium::Gpu(number) => {
@@ -56,13 +56,13 @@ impl<M: Threading> Team<M> {
                 let parts = file::parts(self, &store)?;
                 // An earlier job may have written anywhere.
                 let frontier = if store.header.identity == id { 0 } else { store.header.capacity };
-                state = State { books, frontier, store: Some(store) };
+                (state, files) = (State { books, frontier }, Some(store));
                 (parts, None)
             }
         };
         let (exposure, id) = (Exposure::open(self, parts)?, u128::from_le_bytes(id));
         self.owner().atlas.add(Arc::clone(&exposure));
-        let (courier, state) = (Arc::new(self.courier()), Mutex::new(state));
-        Ok(SymmetricHeap(Arc::new(Inner { courier, exposure, id, gpu, state })))
+        let (courier, state, store) = (Arc::new(self.courier()), Mutex::new(state), Mutex::new(files));
+        Ok(SymmetricHeap(Arc::new(Inner { courier, exposure, id, gpu, state, store, is_closed: false })))
     }
 }

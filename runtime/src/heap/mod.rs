@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use unisono_core::{Element, Error, Result};
 
-use self::books::Books;
+use self::books::{Books, LONGEST_NAME};
 use self::file::Store;
 pub use self::file::check_file_size;
 use self::gpu::GpuMemory;
@@ -48,13 +48,27 @@ struct Inner<M: Threading> {
     id: u128,
     gpu: Option<Arc<GpuMemory>>,
     state: Mutex<State>,
+    store: Mutex<Option<Store>>,
+    is_closed: bool,
+}
+
+impl<M: Threading> Drop for Inner<M> {
+    fn drop(&mut self) {
+        // Others may be using the memory. A file's data outlasts its mapping here, and its lock should not.
+        if !self.is_closed && lock(&self.store).is_none() {
+            std::mem::forget(Arc::clone(&self.exposure));
+        }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 struct State {
     books: Books,
     /// No block has ever reached this offset, so the bytes from it on are zero.
     frontier: u64,
-    store: Option<Store>,
 }
 
 impl<M: Threading> SymmetricHeap<M> {
@@ -105,17 +119,20 @@ impl<M: Threading> SymmetricHeap<M> {
         self.save()
     }
 
-    /// Flushes, and frees the memory. No member may still hold a window on it. A heap that is only dropped stays as
-    /// long as its context, since others may be using it.
+    /// Flushes, and frees the memory. If a member still holds a window on it, all get an error after the flush, and
+    /// the heap is only dropped. The memory of such a heap stays until the job ends, since others may be using it.
+    /// Files stay in use as long as the context.
     pub fn close(self) -> Result<()> {
-        self.concur(match Arc::strong_count(&self.0) {
-            1 => Ok(Request::Close),
-            _ => Err(Error::invalid("the heap still has windows; close or drop them first")),
-        })?;
-        let saved = self.save();
-        self.0.exposure.close(self.team())?;
-        self.team().owner().atlas.remove(&self.0.exposure);
-        self.state().store.take().into_iter().for_each(Store::unlock);
+        self.concur(Ok(Request::Close))?;
+        let (saved, team) = (self.save(), self.team().clone());
+        let last = Arc::into_inner(self.0);
+        let mut inner = team.agree(
+            last.ok_or_else(|| Error::invalid("the heap still has windows; close or drop them first")),
+        )?;
+        inner.exposure.close(&team)?;
+        team.owner().atlas.remove(&inner.exposure);
+        inner.is_closed = true;
+        lock(&inner.store).take().into_iter().for_each(Store::unlock);
         saved
     }
 
@@ -161,10 +178,11 @@ impl<M: Threading> SymmetricHeap<M> {
 
     /// [`SymmetricHeap::name`] of the block that starts there.
     pub fn name_block(&self, block: *const u8, name: &str) -> Result<()> {
-        const LONGEST: usize = 4096;
         let offset = match name.len() {
-            1..=LONGEST => self.offset_of(block),
-            len => Err(Error::invalid(format_args!("a name has 1 to {LONGEST} bytes, and this has {len}"))),
+            1..=LONGEST_NAME => self.offset_of(block),
+            len => {
+                Err(Error::invalid(format_args!("a name has 1 to {LONGEST_NAME} bytes, and this has {len}")))
+            }
         };
         self.concur(offset.clone().map(|offset| Request::Name(offset, name)))?;
         self.state().books.name(offset?, name.to_owned());
@@ -224,13 +242,9 @@ impl<M: Threading> SymmetricHeap<M> {
 
     /// All members have completed their writes, and none writes until this returns.
     fn save(&self) -> Result<()> {
-        let saved = match &mut *self.state() {
-            State { books, store: Some(store), .. } => file::save(store, books),
-            _ => return Ok(()),
-        };
-        self.team().agree(saved)?;
-        self.state().store.iter_mut().for_each(Store::commit);
-        Ok(())
+        lock(&self.0.store)
+            .as_mut()
+            .map_or(Ok(()), |store| file::save(self.team(), store, &self.state().books))
     }
 
     fn concur(&self, request: Result<Request<'_>>) -> Result<()> {
@@ -259,7 +273,7 @@ impl<M: Threading> SymmetricHeap<M> {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.state)
     }
 }
 

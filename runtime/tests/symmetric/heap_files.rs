@@ -218,6 +218,84 @@ fn a_heap_that_one_member_cannot_make_leaves_no_file() {
     });
 }
 
+#[test]
+fn a_set_that_a_kill_left_partly_made_is_completed() {
+    Job::new(3).run(|context| {
+        let world = context.world();
+        let heap = open(&world, "first", BYTES).unwrap();
+        // Rank 1 alone has given its file the name.
+        (rank() == 1).then(|| fs::copy(file_of("first", 1), file_of("heap", 1)).unwrap());
+        heap.close().unwrap();
+        assert_fails(open(&world, "heap", 0), ErrorKind::InvalidArgument, &["is missing"]);
+        assert_fails(open(&world, "heap", 2 * BYTES), ErrorKind::InvalidArgument, &["cannot grow"]);
+        assert_eq!(file_of("heap", rank()).exists(), rank() == 1);
+        let heap = open(&world, "heap", BYTES / 2).unwrap();
+        record(&heap, 0).and_then(|()| heap.close()).unwrap();
+        let heap = open(&world, "heap", 0).unwrap();
+        assert_eq!((records(&heap), heap.memory().len()), (1, BYTES));
+        heap.close().unwrap();
+    });
+}
+
+#[test]
+fn no_file_points_to_a_flush_that_one_member_could_not_write() {
+    Job::new(2).run(|context| {
+        let heap = open(&context.world(), "heap", BYTES).unwrap();
+        let pointers = || fs::read(file_of("heap", rank())).unwrap()[..DATA as usize].to_vec();
+        let (before, limit) = (pointers(), libc::rlimit { rlim_cur: DATA, rlim_max: DATA });
+        // SAFETY: the pointer is valid.
+        assert!(rank() == 0 || unsafe { libc::setrlimit(libc::RLIMIT_FSIZE, &limit) } == 0);
+        assert_fails(heap.flush(), ErrorKind::System, &["heap.1", "ulimit -f"]);
+        assert!(pointers() == before);
+    });
+}
+
+#[test]
+fn a_close_that_is_refused_for_a_window_has_flushed() {
+    Job::new(2).run(|context| {
+        let heap = open(&context.world(), "heap", BYTES).unwrap();
+        record(&heap, 0).unwrap();
+        let _forgotten = heap.find::<u64>("record 0");
+        assert_fails(heap.close(), ErrorKind::InvalidArgument, &["still has windows"]);
+        fs::copy(file_of("heap", rank()), file_of("copy", rank())).unwrap();
+        let copy = open(&context.world(), "copy", 0).unwrap();
+        assert_eq!(records(&copy), 1);
+        copy.close().unwrap();
+    });
+}
+
+#[test]
+fn an_edition_that_claims_terabytes_of_a_sparse_file_is_refused_unread() {
+    Job::new(1).run(|context| {
+        open(&context.world(), "heap", BYTES).unwrap().close().unwrap();
+        let (file, books) =
+            (File::options().write(true).open(file_of("heap", 0)).unwrap(), DATA + BYTES as u64);
+        file.set_len(1 << 42).unwrap();
+        // Its length, and then also that of its first name.
+        for (at, word) in [(0, 1_u64 << 41), (16, 0), (24, 8), (32, u32::MAX.into())] {
+            file.write_all_at(&word.to_le_bytes(), books + at).unwrap();
+            assert_fails(open(&context.world(), "heap", 0), ErrorKind::InvalidArgument, &["damaged"]);
+        }
+    });
+}
+
+#[test]
+fn a_path_must_name_a_file_and_a_link_must_lead_to_one() {
+    Job::new(1).run(|context| {
+        let world = context.world();
+        std::env::set_current_dir(directory()).unwrap();
+        let open = |pattern| world.heap(BYTES, Medium::File(Path::new(pattern)));
+        for folder in ["", "./"] {
+            assert_fails(open(folder), ErrorKind::InvalidArgument, &["names no file"]);
+        }
+        std::os::unix::fs::symlink("0%-0", "link.0").unwrap();
+        assert_fails(open("link"), ErrorKind::InvalidArgument, &["a link to a file that is missing"]);
+        let heap = open("%r%-%r").unwrap();
+        record(&heap, 0).and_then(|()| heap.close()).unwrap();
+        assert_eq!(records(&open("link").unwrap()), 1);
+    });
+}
+
 /// Every later release must open these files, so they are never made again.
 #[test]
 fn the_files_of_format_1_open() {

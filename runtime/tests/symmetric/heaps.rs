@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-use testkit::{Job, assert_fails, assert_works, calls, rank, team_of};
+use testkit::{Job, assert_fails, assert_works, calls, rank, signals, team_of};
 use unisono::{Collective, Context, ErrorKind, Kind, Medium, Op, SymmetricHeap};
 
 /// What blocks are rounded to.
@@ -280,5 +280,22 @@ fn a_name_follows_its_block_and_a_heap_stays_open_for_its_windows() {
         assert_fails(heap.close(), ErrorKind::InvalidArgument, &["still has windows"]);
         kept.inspect(|kept| assert_eq!(kept.fetch_add(0, 0, 1), Ok(0)));
         assert_works(&context.world());
+    });
+}
+
+#[test]
+fn a_heap_that_is_only_dropped_keeps_its_data_for_the_others() {
+    Job::new(2).run_bare(|| {
+        let world = Context::new().unwrap().world();
+        let block = world.heap(4096, Medium::Host).unwrap().allocate::<u64>(1).unwrap().unwrap();
+        block.put(rank(), 0, &[7]).and_then(|()| world.close()).unwrap();
+        if rank() == 0 {
+            drop(block);
+            signals::raise("dropped");
+        } else {
+            signals::wait("dropped");
+            assert_eq!(block.fetch_add(0, 0, 0), Ok(7));
+        }
+        signals::meet("read", 2);
     });
 }

@@ -186,3 +186,9 @@ fn a_team_that_is_one_of_many_takes_an_offload_only_once_it_has_lasted() {
         assert_eq!([1, 64, 70].map(offloaded_of), [0, 0, 6]);
     });
 }
+
+#[test]
+fn a_team_behind_a_smart_pointer_is_translated_into() {
+    let context = Context::new().unwrap();
+    assert_eq!(context.world().translate(0, &std::rc::Rc::new(context.world())), Some(0));
+}

@@ -103,25 +103,35 @@ fn replicas(file: Option<BorrowedFd<'_>>) -> io::Result<Vec<Replica>> {
 fn move_to(file: OwnedFd, backing: &mut Option<Backing>) -> io::Result<()> {
     let (replicas, identity) = (replicas(Some(file.as_fd()))?, identity(file.as_fd())?);
     let witness = backing.as_ref().map_or_else(Witness::of_private_pages, Backing::witness);
-    without_signals(|| {
-        for replica in replicas {
-            replica.fill(&witness);
-            // SAFETY: neither another thread nor a signal handler runs meanwhile.
-            unsafe { replica.install() }.unwrap_or_else(|cause| give_up("move", &cause));
-        }
-    });
+    let _quiet = SignalsBlocked::new();
+    for replica in replicas {
+        replica.fill(&witness);
+        // SAFETY: neither another thread nor a signal handler runs meanwhile.
+        unsafe { replica.install() }.unwrap_or_else(|cause| give_up("move", &cause));
+    }
     *backing = Some(Backing { descriptor: file.into_raw_fd(), identity });
     Ok(())
 }
 
-fn without_signals(action: impl FnOnce()) {
-    let [mut all, mut before] = [MaybeUninit::uninit(); 2];
-    // SAFETY: each set is written before it is read.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), before.as_mut_ptr());
-        action();
-        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), null_mut());
+/// While it lasts, no signal handler runs on this thread. It holds the mask to go back to.
+struct SignalsBlocked(libc::sigset_t);
+
+impl SignalsBlocked {
+    fn new() -> Self {
+        let [mut all, mut before] = [MaybeUninit::zeroed(); 2];
+        // SAFETY: zeros are a set, and the pointers are valid.
+        unsafe {
+            libc::sigfillset(all.as_mut_ptr());
+            libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), before.as_mut_ptr());
+            Self(before.assume_init())
+        }
+    }
+}
+
+impl Drop for SignalsBlocked {
+    fn drop(&mut self) {
+        // SAFETY: the pointer is valid.
+        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &raw const self.0, null_mut()) };
     }
 }
 
@@ -137,6 +147,8 @@ struct Fork {
     backing: MutexGuard<'static, Option<Backing>>,
     /// The child's variables. The parent may write its own as soon as the child exists, so they are copied first.
     replicas: io::Result<Vec<Replica>>,
+    /// Until the child has its copy, a handler of its would write the parent's variables. This is dropped last.
+    quiet: SignalsBlocked,
 }
 
 thread_local! {
@@ -147,12 +159,12 @@ thread_local! {
 extern "C" fn before_fork() {
     // The first use of a thread's variable may allocate.
     FORK.with(|fork| {
-        let backing = lock();
+        let (quiet, backing) = (SignalsBlocked::new(), lock());
         let replicas = backing.as_ref().map_or(Ok(Vec::new()), |shared| {
             let witness = shared.witness();
             replicas(None).inspect(|replicas| replicas.iter().for_each(|replica| replica.fill(&witness)))
         });
-        fork.set(Some(ManuallyDrop::new(Fork { backing, replicas })));
+        fork.set(Some(ManuallyDrop::new(Fork { backing, replicas, quiet })));
     });
 }
 
@@ -161,7 +173,9 @@ extern "C" fn in_parent() {
 }
 
 extern "C" fn in_child() {
-    let Some(Fork { mut backing, replicas }) = FORK.take().map(ManuallyDrop::into_inner) else { return };
+    let Some(Fork { mut backing, replicas, quiet }) = FORK.take().map(ManuallyDrop::into_inner) else {
+        return;
+    };
     // SAFETY: this is the child's only thread, and none of the program's code has run in it.
     let installed =
         replicas.and_then(|all| all.into_iter().try_for_each(|replica| unsafe { replica.install() }));
@@ -170,4 +184,5 @@ extern "C" fn in_child() {
         // SAFETY: the descriptor is ours, and nothing else knows of it.
         drop(unsafe { OwnedFd::from_raw_fd(parents.descriptor) });
     }
+    drop((backing, quiet));
 }

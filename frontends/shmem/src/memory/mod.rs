@@ -56,6 +56,14 @@ pub fn close() -> Result<()> {
     heaps.into_iter().map(SymmetricHeap::close).fold(Ok(()), Result::and)
 }
 
+/// Flushes all heaps, in the same order, and leaves them open.
+pub fn flush_all() -> Result<()> {
+    // SAFETY: a program does not destroy a heap while it exits.
+    let mut heaps = unsafe { HEAPS.all() };
+    heaps.sort_by_key(|heap| heap.id());
+    heaps.into_iter().map(SymmetricHeap::flush).fold(Ok(()), Result::and)
+}
+
 pub fn ptr(dest: *const c_void, pe: c_int) -> Result<*mut c_void> {
     Ok(byte_at(dest, pe)?.and_then(|target| target.address()).map_or(null_mut(), <*mut u8>::cast))
 }

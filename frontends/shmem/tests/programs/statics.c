@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <shmem.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -72,6 +73,29 @@ static void fork_and_check(long value, int generations) {
     assert(write(order[1], &byte, 1) == 1);
     await_child(child);
     check_all(2 * value);
+}
+
+static volatile sig_atomic_t signalled;
+
+static void note_signal(int number) { signalled = number; }
+
+/* A signal may reach a child before it has run at all. Its exit handlers may finalize, which must do nothing.
+ */
+static void signal_new_children(void) {
+    signal(SIGUSR1, note_signal);
+    for (int turn = 0; turn < 10; turn++) {
+        pid_t child = fork();
+        if (child == 0) {
+            alarm(20);
+            while (!signalled)
+                usleep(100);
+            CALL(shmem_finalize)();
+            _exit(0);
+        }
+        assert(kill(child, SIGUSR1) == 0);
+        await_child(child);
+        assert(!signalled);
+    }
 }
 
 /* Each PE stores to every other's variables in turn. */
@@ -146,6 +170,8 @@ int main(int count, char **arguments) {
     CALL(shmem_long_g)(&data, 0);
     share();
     fork_and_check(30, 2);
+    if (strstr(scenario, "signals"))
+        signal_new_children();
     share();
     CALL(shmem_finalize)();
     fork_and_check(50, 1);

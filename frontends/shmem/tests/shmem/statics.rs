@@ -26,7 +26,7 @@ fn run_by_shell(pes: usize, script: &str, scenario: &str) -> Transcript {
 
 #[test]
 fn pes_share_them_and_forked_children_get_copies() {
-    for scenario in ["plain", "threaded", "idle", "child", "closing"] {
+    for scenario in ["plain", "threaded", "idle", "child", "closing", "signals"] {
         run(&program("statics"), scenario).assert_succeeded();
     }
     run_by_shell(2, r#"exec "$0" "$@" <&- >&-"#, "plain").assert_succeeded();

@@ -1,23 +1,24 @@
 //! The bytes of a heap's file, as docs/heaps.md gives them. Numbers are little-endian.
 
 use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::io::{self, BufReader, ErrorKind, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use sha2::{Digest, Sha256};
 
-use crate::heap::books::{Books, GRAIN};
+use crate::heap::books::{Books, GRAIN, LONGEST_NAME};
 
 const MAGIC: &[u8; 8] = b"UNISHEAP";
 const VERSION: u32 = 1;
-const HEADER_BYTES: usize = 48;
+const HEADER_BYTES: u64 = 48;
 /// The two words that each give the place of an edition.
 const POINTERS: [u64; 2] = [4096, 8192];
 /// Where the data starts. It is on a page for every size of page.
 pub const DATA: u64 = 1 << 16;
 
 pub type Checksum = [u8; 32];
+const CHECKSUM_BYTES: u64 = size_of::<Checksum>() as u64;
 
 /// What never changes.
 pub struct Header {
@@ -44,25 +45,56 @@ fn damage(part: &str) -> io::Error {
     refusal(format!("its {part} damaged; restore all the heap's files from a copy"))
 }
 
-/// Takes fields from the front of some bytes.
-struct Fields<'a>(&'a [u8]);
+/// Reads a part of the file field by field, so that a false length is found out before it costs time or memory.
+struct Fields<'a> {
+    reader: BufReader<&'a File>,
+    /// The bytes before the checksum that have yet to be read.
+    left: u64,
+    digest: Sha256,
+    /// What the error says is damaged.
+    part: &'static str,
+}
 
-impl Fields<'_> {
-    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
-        self.0.split_off(..N)?.try_into().ok()
+impl<'a> Fields<'a> {
+    fn new(mut file: &'a File, start: u64, len: u64, part: &'static str) -> io::Result<Self> {
+        require_bytes(file, start, len)?;
+        file.seek(SeekFrom::Start(start))?;
+        let left = len.checked_sub(CHECKSUM_BYTES).ok_or_else(|| damage(part))?;
+        Ok(Self { reader: BufReader::new(file), left, digest: Sha256::new(), part })
     }
 
-    fn u32(&mut self) -> Option<u32> {
-        self.array().map(u32::from_le_bytes)
+    fn require(&self, is_sound: bool) -> io::Result<()> {
+        if is_sound { Ok(()) } else { Err(damage(self.part)) }
     }
 
-    fn u64(&mut self) -> Option<u64> {
-        self.array().map(u64::from_le_bytes)
+    fn fill<B: AsMut<[u8]>>(&mut self, mut buffer: B) -> io::Result<B> {
+        let bytes = buffer.as_mut();
+        self.require(bytes.len() as u64 <= self.left)?;
+        self.reader.read_exact(bytes)?;
+        self.digest.update(&*bytes);
+        self.left -= bytes.len() as u64;
+        Ok(buffer)
     }
 
-    fn text(&mut self) -> Option<String> {
+    fn u32(&mut self) -> io::Result<u32> {
+        self.fill([0; 4]).map(u32::from_le_bytes)
+    }
+
+    fn u64(&mut self) -> io::Result<u64> {
+        self.fill([0; 8]).map(u64::from_le_bytes)
+    }
+
+    fn name(&mut self) -> io::Result<String> {
         let len = self.u32()? as usize;
-        String::from_utf8(self.0.split_off(..len)?.to_vec()).ok()
+        self.require(len <= LONGEST_NAME)?;
+        String::from_utf8(self.fill(vec![0; len])?).map_err(|_| damage(self.part))
+    }
+
+    /// The one that follows the fields, if it is theirs.
+    fn checksum(mut self) -> io::Result<Checksum> {
+        let mut checksum = Checksum::default();
+        self.reader.read_exact(&mut checksum)?;
+        self.require(self.digest.clone().finalize()[..] == checksum).map(|()| checksum)
     }
 }
 
@@ -71,24 +103,17 @@ fn sealed(mut bytes: Vec<u8>) -> Vec<u8> {
     bytes
 }
 
-/// The bytes before their checksum, if that is right.
-fn unsealed(bytes: &[u8]) -> Option<(&[u8], Checksum)> {
-    let (body, checksum) = bytes.split_last_chunk()?;
-    (Sha256::digest(body)[..] == checksum[..]).then_some((body, *checksum))
-}
-
-/// It allocates no more than the file holds.
-fn read(file: &File, start: u64, len: u64) -> io::Result<Vec<u8>> {
-    let has = file.metadata()?.len();
-    if start.checked_add(len).is_none_or(|end| end > has) {
-        return Err(refusal(format!("it ends after {has} bytes, and so is truncated or damaged")));
+fn require_bytes(file: &File, start: u64, len: u64) -> io::Result<()> {
+    match file.metadata()?.len() {
+        has if start.checked_add(len).is_some_and(|end| end <= has) => Ok(()),
+        has => Err(refusal(format!("it ends after {has} bytes, and so is truncated or damaged"))),
     }
-    let mut bytes = vec![0; len as usize];
-    file.read_exact_at(&mut bytes, start).map(|()| bytes)
 }
 
 fn read_word(file: &File, at: u64) -> io::Result<u64> {
-    read(file, at, 8).map(|bytes| Fields(&bytes).u64().expect("there are 8 bytes"))
+    let mut word = [0; 8];
+    require_bytes(file, at, 8)?;
+    file.read_exact_at(&mut word, at).map(|()| u64::from_le_bytes(word))
 }
 
 impl Header {
@@ -97,23 +122,20 @@ impl Header {
         if file.read_at(&mut magic, 0)? < magic.len() || magic != *MAGIC {
             return Err(refusal("it is not a heap's file; name another, or move it away"));
         }
-        let bytes = read(file, 0, (HEADER_BYTES + size_of::<Checksum>()) as u64)?;
+        let mut fields = Fields::new(file, 0, HEADER_BYTES + CHECKSUM_BYTES, "header is")?;
+        let (_magic, version) = (fields.u64()?, fields.u32()?);
         // A later format may have another header, so the version comes before the checksum.
-        if let Some(version) = Fields(&bytes[MAGIC.len()..]).u32().filter(|&version| version > VERSION) {
+        if version > VERSION {
             return Err(refusal(format!(
                 "it has format {version}, and this Unisono reads up to {VERSION}; upgrade it"
             )));
         }
-        Self::decode(&bytes).ok_or_else(|| damage("header is"))
-    }
-
-    fn decode(bytes: &[u8]) -> Option<Self> {
-        let mut fields = Fields(&unsealed(bytes)?.0[MAGIC.len()..]);
-        let (version, members, rank, _unused) = (fields.u32()?, fields.u32()?, fields.u32()?, fields.u32()?);
-        let (identity, capacity) = (fields.array()?, fields.u64()?);
-        let is_sound =
-            version == VERSION && capacity.is_multiple_of(GRAIN) && (1..1 << 62).contains(&capacity);
-        is_sound.then_some(Self { members, rank, identity, capacity })
+        let (members, rank, _unused) = (fields.u32()?, fields.u32()?, fields.u32()?);
+        let (identity, capacity) = (fields.fill([0; 16])?, fields.u64()?);
+        fields.require(
+            version == VERSION && capacity.is_multiple_of(GRAIN) && (1..1 << 62).contains(&capacity),
+        )?;
+        fields.checksum().map(|_| Self { members, rank, identity, capacity })
     }
 
     pub fn write(&self, file: &File) -> io::Result<()> {
@@ -138,7 +160,7 @@ impl Edition {
             bytes.extend((name.len() as u32).to_le_bytes());
             bytes.extend(name);
         }
-        let len = (bytes.len() + size_of::<Checksum>()) as u64;
+        let len = bytes.len() as u64 + CHECKSUM_BYTES;
         bytes[..8].copy_from_slice(&len.to_le_bytes());
         sealed(bytes)
     }
@@ -161,21 +183,16 @@ impl Edition {
         if start < header.end() {
             return Err(damage("books are"));
         }
-        let bytes = read(file, start, read_word(file, start)?)?;
-        Self::decode(&bytes, start, header.capacity).ok_or_else(|| damage("books are"))
-    }
-
-    fn decode(bytes: &[u8], start: u64, capacity: u64) -> Option<(Self, Books)> {
-        let (body, checksum) = unsealed(bytes)?;
-        let (mut fields, mut books) = (Fields(body), Books::new(capacity));
-        let (len, number) = (fields.u64()?, fields.u64().filter(|&number| number < 1 << 63)?);
-        while !fields.0.is_empty() {
-            let (offset, len, name) = (fields.u64()?, fields.u64()?, fields.text()?);
-            books.claim(offset, len).then_some(())?;
+        let mut fields = Fields::new(file, start, read_word(file, start)?, "books are")?;
+        let (len, number, mut books) = (fields.u64()?, fields.u64()?, Books::new(header.capacity));
+        fields.require(number < 1 << 63)?;
+        while fields.left > 0 {
+            let (offset, len, name) = (fields.u64()?, fields.u64()?, fields.name()?);
+            fields.require(books.claim(offset, len))?;
             if !name.is_empty() {
                 books.name(offset, name);
             }
         }
-        Some((Self { number, checksum, place: start..start + len }, books))
+        Ok((Self { number, checksum: fields.checksum()?, place: start..start + len }, books))
     }
 }

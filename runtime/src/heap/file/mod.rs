@@ -32,7 +32,20 @@ struct Card {
     editions: [Checksum; 2],
 }
 
+impl Card {
+    fn has_file(&self) -> bool {
+        self.capacity != 0
+    }
+
+    /// Both pointers of a new file name one edition.
+    fn was_flushed(&self) -> bool {
+        self.editions[0] != self.editions[1]
+    }
+}
+
 /// Opens this member's file, or makes it with that capacity and identity if no member has one. All members call it.
+///
+/// A kill may have left only some files made. No flush can have returned then, so the rest are made to match.
 pub fn open<M: Threading>(
     team: &Team<M>,
     pattern: &Path,
@@ -41,14 +54,17 @@ pub fn open<M: Threading>(
 ) -> Result<(Store, Books)> {
     let (path, members, rank) = (path_of(pattern, team.rank()), team.size(), team.rank());
     let explain = |cause| explain("open", &path, cause);
-    let found = Store::open(&path).and_then(|found| match found.as_ref().map(|(store, _)| &store.header) {
-        Some(header) if header.members != members => {
-            Err(refusal(format!("it was made by a team of {}, and this team has {members}", header.members)))
+    let found = require_file_name(pattern).and_then(|()| Store::open(&path)).and_then(|found| {
+        match found.as_ref().map(|(store, _)| &store.header) {
+            Some(header) if header.members != members => Err(refusal(format!(
+                "it was made by a team of {}, and this team has {members}",
+                header.members
+            ))),
+            Some(header) if header.rank != rank => {
+                Err(refusal(format!("it is the file of rank {}, and this is rank {rank}", header.rank)))
+            }
+            _ => Ok(found),
         }
-        Some(header) if header.rank != rank => {
-            Err(refusal(format!("it is the file of rank {}, and this is rank {rank}", header.rank)))
-        }
-        _ => Ok(found),
     });
     let found = team.agree(found.map_err(explain))?;
     let cards = team.gather_cards(found.as_ref().map_or(Card::zeroed(), |(store, _)| Card {
@@ -56,18 +72,24 @@ pub fn open<M: Threading>(
         identity: store.header.identity,
         editions: store.editions.each_ref().map(|edition| edition.checksum),
     }))?;
-    let reopened = match (found, cards.iter().position(|card| card.capacity != 0), capacity) {
-        (Some((store, books)), Some(first), _) => reopen(store, books, &cards, first, capacity),
-        (_, Some(first), _) => Err(refusal(format!(
-            "it is missing, and the file of rank {first} is not; restore it, or remove the others to start anew"
-        ))),
-        (_, None, None) => Err(refusal("there is no such file, and no size was given to make one")),
-        (_, None, Some(capacity)) => {
-            return create(team, &path, Header { members, rank, identity, capacity });
+    let first = cards.iter().position(Card::has_file);
+    let reopened = match (found, first) {
+        (Some((store, books)), Some(first)) => reopen(store, books, &cards, first, capacity).map(Some),
+        (_, Some(first)) if capacity.is_none() || cards.iter().any(Card::was_flushed) => {
+            Err(refusal(format!(
+                "it is missing, and the file of rank {first} is not; restore it, or remove the others to start anew"
+            )))
         }
+        _ if capacity.is_none() => Err(refusal("there is no such file, and no size was given to make one")),
+        _ => Ok(None),
     };
-    let (store, books) = team.agree(reopened.map_err(explain))?;
-    team.agree(store.fill_holes().map_err(explain)).map(|()| (store, books))
+    let reopened = team.agree(reopened.map_err(explain))?;
+    let (identity, capacity) = first
+        .map_or((identity, capacity.unwrap_or(0)), |first| (cards[first].identity, cards[first].capacity));
+    let made =
+        create(team, &path, reopened.is_none().then_some(Header { members, rank, identity, capacity }))?;
+    let (mut store, books) = reopened.or(made).expect("a file that was missing has been made");
+    team.agree(store.settle().map_err(explain)).map(|()| (store, books))
 }
 
 /// Takes the latest edition that all have. A kill may have left some members one flush ahead of the others.
@@ -100,12 +122,21 @@ fn reopen(
     Ok((store, books))
 }
 
-/// No file has its name before all are whole, and none keeps it unless all have theirs.
-fn create<M: Threading>(team: &Team<M>, path: &Path, header: Header) -> Result<(Store, Books)> {
-    let (books, explain) = (Books::new(header.capacity), |cause| explain("make", path, cause));
-    let (store, draft) = team.agree(Store::draft(path, header).map_err(explain))?;
-    team.agree(store.install(draft).map_err(explain))?.disable_cleanup(true);
-    Ok((store, books))
+/// Makes the files of the members that pass a header. None has its name before all are whole, and none keeps it
+/// unless all have theirs.
+fn create<M: Threading>(
+    team: &Team<M>,
+    path: &Path,
+    header: Option<Header>,
+) -> Result<Option<(Store, Books)>> {
+    let explain = |cause| explain("make", path, cause);
+    let drafted = team.agree(header.map(|header| Store::draft(path, header)).transpose().map_err(explain))?;
+    let installed = drafted.map(|(store, draft)| store.install(draft).map(|name| (store, name)));
+    Ok(team.agree(installed.transpose().map_err(explain))?.map(|(store, mut name)| {
+        name.disable_cleanup(true);
+        let books = Books::new(store.header.capacity);
+        (store, books)
+    }))
 }
 
 /// Maps the files of this node. All members call it.
@@ -122,9 +153,13 @@ pub fn parts<M: Threading>(team: &Team<M>, store: &Store) -> Result<Parts> {
     Ok(Parts { own: own.data(), reach: Reach::Cpu, near, keep: Box::new((own, mappings)) })
 }
 
-/// This member's share of a flush.
-pub fn save(store: &mut Store, books: &Books) -> Result<()> {
-    store.save(books).map_err(|cause| explain("flush", &store.path, cause))
+/// Makes the data and the books durable. All members call it.
+pub fn save<M: Threading>(team: &Team<M>, store: &mut Store, books: &Books) -> Result<()> {
+    let path = store.path.clone();
+    let explain = |cause| explain("flush", &path, cause);
+    // A file that points to a flush so vouches for the data of all, and for their pointers to the flush before.
+    let edition = team.agree(store.stage(books).map_err(explain))?;
+    team.agree(store.publish(edition).map_err(explain)).map(|()| store.commit())
 }
 
 fn explain(action: &str, path: &Path, cause: io::Error) -> Error {
@@ -134,6 +169,14 @@ fn explain(action: &str, path: &Path, cause: io::Error) -> Error {
         ErrorKind::System
     };
     Error::new(kind, format_args!("cannot {action} the heap file {}: {cause}", path.display()))
+}
+
+/// A rank's number would make a hidden file's name of a folder's.
+fn require_file_name(pattern: &Path) -> io::Result<()> {
+    match pattern.as_os_str().as_bytes() {
+        [] | [.., b'/'] => Err(refusal(format!("the path \"{}\" names no file", pattern.display()))),
+        _ => Ok(()),
+    }
 }
 
 fn path_of(pattern: &Path, rank: u32) -> PathBuf {

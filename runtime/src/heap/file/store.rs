@@ -20,12 +20,23 @@ pub struct Store {
     pub editions: [Edition; 2],
     /// The pointer whose edition all members have.
     pub current: usize,
+    /// The kernel tells of lost writes only once, so no later flush could vouch for the data.
+    has_lost_writes: bool,
 }
 
 impl Store {
+    fn new(path: &Path, file: File, header: Header, editions: [Edition; 2]) -> Self {
+        Self { path: path.to_owned(), file, header, editions, current: 0, has_lost_writes: false }
+    }
+
     /// The file and the books of each edition, unless there is no such file. It writes nothing.
     pub fn open(path: &Path) -> io::Result<Option<(Self, [Books; 2])>> {
         let file = match File::options().read(true).write(true).open(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound && path.is_symlink() => {
+                return Err(refusal(
+                    "it is a link to a file that is missing; restore that, or remove the link",
+                ));
+            }
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             opened => opened?,
         };
@@ -35,8 +46,7 @@ impl Store {
         lock(&file)?;
         let header = Header::read(&file)?;
         let (first, second) = (Edition::read(&file, &header, 0)?, Edition::read(&file, &header, 1)?);
-        let store = Self { path: path.to_owned(), file, header, editions: [first.0, second.0], current: 0 };
-        Ok(Some((store, [first.1, second.1])))
+        Ok(Some((Self::new(path, file, header, [first.0, second.0]), [first.1, second.1])))
     }
 
     /// Makes the file of an empty heap, under another name until it is [installed](Store::install).
@@ -50,10 +60,7 @@ impl Store {
         let edition = Edition::write(&file, header.end(), 0, &books)?;
         edition.publish(&file, 0).and_then(|()| edition.publish(&file, 1))?;
         file.sync_all()?;
-        Ok((
-            Self { path: path.to_owned(), file, header, editions: [edition.clone(), edition], current: 0 },
-            name,
-        ))
+        Ok((Self::new(path, file, header, [edition.clone(), edition]), name))
     }
 
     /// Gives a draft its name, unless another file has taken that. The result takes the name away again, unless it
@@ -64,14 +71,17 @@ impl Store {
         File::open(folder_of(&self.path))?.sync_all().map(|()| name)
     }
 
-    /// Gives blocks to the holes that a copy of the file may have.
-    pub fn fill_holes(&self) -> io::Result<()> {
-        reserve(&self.file, self.header.end())
+    /// Gives blocks to the holes that a copy of the file may have, and syncs a pointer that a killed job has turned.
+    pub fn settle(&mut self) -> io::Result<()> {
+        reserve(&self.file, self.header.end()).and_then(|()| self.sync())
     }
 
-    /// Makes the data durable, and then these books, in place of the edition that is not the current one.
-    pub fn save(&mut self, books: &Books) -> io::Result<()> {
-        let (number, spare) = (self.editions[self.current].number + 1, 1 - self.current);
+    /// Makes the data durable, and these books, to which nothing points yet.
+    pub fn stage(&mut self, books: &Books) -> io::Result<Edition> {
+        if self.has_lost_writes {
+            return Err(io::Error::other("its disk has failed an earlier flush, and may have lost data"));
+        }
+        let number = self.editions[self.current].number + 1;
         let bytes = Edition::encode(number, books);
         let (len, taken) = (bytes.len() as u64, self.editions.each_ref().map(|edition| &edition.place));
         let is_clear =
@@ -81,10 +91,19 @@ impl Store {
         check_file_size(start + len)?;
         let edition = Edition::write(&self.file, start, number, &bytes)?;
         // This also writes the pages that any process has changed through a mapping.
-        self.file.sync_data()?;
+        self.sync().map(|()| edition)
+    }
+
+    /// Puts a staged edition in place of the one that is not current.
+    pub fn publish(&mut self, edition: Edition) -> io::Result<()> {
+        let spare = 1 - self.current;
         edition.publish(&self.file, spare)?;
         self.editions[spare] = edition;
-        self.file.sync_data()
+        self.sync()
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        self.file.sync_data().inspect_err(|_| self.has_lost_writes = true)
     }
 
     /// Notes that all members have saved the same edition.

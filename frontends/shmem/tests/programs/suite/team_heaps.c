@@ -42,7 +42,8 @@ CASE(a_team_heap_takes_the_numbers_of_any_context_and_outlives_its_team) {
     CHECK(!shmem_addr_accessible(counts, me));
 }
 
-/* Each job adds a link to a list of offsets, and leaves the heap for shmem_finalize to close. */
+/* Each job adds a link to a list of offsets, and leaves the heap to shmem_finalize, or the second to its
+ * exit. */
 SCENARIO(a_list_in_files_grows_with_each_job) {
     struct link {
         size_t next, job;
@@ -64,6 +65,8 @@ SCENARIO(a_list_in_files_grows_with_each_job) {
     shmemx_heap_set_name(heap, added, "head");
     if (me == 0)
         printf("found %zu links\n", jobs);
+    if (jobs == 1)
+        exit(0);
 }
 
 SCENARIO(files_that_are_refused) {
