@@ -2,12 +2,13 @@
 //! resends, and answers queries and one-sided operations.
 //!
 //! While the program polls, the agent only looks in once a tick and takes no lock. Otherwise it sleeps on
-//! the wires, so an idle network costs nothing.
+//! the wires, so an idle network costs nothing. A call of the program's sends it away at once, unless peers'
+//! one-sided operations rely on it: calls that are far apart would then hold each of those up for a tick.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use unisono_core::{Alarm, ContextRank, Error, Result};
 use unisono_memory::Bell;
@@ -15,6 +16,8 @@ use unisono_memory::Bell;
 use crate::hub::Hub;
 
 const TICK: Duration = Duration::from_millis(5);
+/// How long after it has served a one-sided operation it is relied on.
+const ON_CALL: Duration = Duration::from_millis(100);
 /// For work that no wire rings for.
 const LOOSE_END: Duration = Duration::from_millis(2);
 /// Each so many of the program's visits, all wires that carry frames are polled, if that takes no system call.
@@ -33,7 +36,7 @@ pub struct Post {
 
 pub struct State {
     pub hub: Hub,
-    /// How many visits may pass before the next has more to do. Zero while the agent sleeps on the wires.
+    /// How many visits may pass before the next has more to do. Zero while the next must wake the agent.
     quiet_visits: u32,
     visits: u32,
     agent_sleeps: bool,
@@ -113,27 +116,38 @@ impl Post {
     }
 
     fn run_agent(&self) {
+        let mut on_call_until = Instant::now();
         while !self.must_stop.load(Relaxed) {
             if self.is_attended.swap(false, Relaxed) {
                 thread::park_timeout(TICK);
                 continue;
             }
             // SAFETY: a wire's descriptors are open as long as the hub, which this keeps.
-            unsafe { self.bell.sleep(&self.serve()) };
+            unsafe { self.bell.sleep(&self.serve(&mut on_call_until)) };
             let mut state = self.lock();
             state.agent_sleeps = false;
             state.hub.wires.each().for_each(|wire| wire.disarm());
         }
     }
 
-    fn serve(&self) -> Alarm {
+    fn serve(&self, on_call_until: &mut Instant) -> Alarm {
         let (mut state, mut alarm) = (self.lock(), Alarm::default());
         // What comes after the first arming rings, and the second knows the timers that the poll has set.
         state.hub.wires.each().for_each(|wire| wire.arm(&mut Alarm::default()));
+        let had_served = std::mem::take(&mut state.hub.windows.has_served);
         state.hub.poll_all();
+        if state.hub.windows.has_served {
+            *on_call_until = Instant::now() + ON_CALL;
+        }
+        state.hub.windows.has_served |= had_served;
         state.hub.wires.each().for_each(|wire| wire.arm(&mut alarm));
         state.hub.has_loose_ends().then(|| alarm.within(LOOSE_END));
-        (state.agent_sleeps, state.quiet_visits) = (true, 0);
+        if Instant::now() < *on_call_until {
+            // No visit rings, so it looks for new timers by itself.
+            alarm.within(TICK);
+        } else {
+            (state.agent_sleeps, state.quiet_visits) = (true, 0);
+        }
         alarm
     }
 }

@@ -6,10 +6,10 @@ use std::time::Duration;
 use unisono_core::{Circuits, ContextRank, Envelope, Form, Key, Link, Result, Wire};
 
 use crate::bounce::Bounce;
-use crate::errand::Errands;
 use crate::frame::{Frame, Header, SEQUENCES};
 use crate::liveness::{Departed, Fate};
 use crate::loans::Lent;
+use crate::parts::Parts;
 use crate::peer::{Peer, Piece, cost};
 use crate::pool::Payload;
 use crate::sorter::{Chore, Sorter};
@@ -67,15 +67,15 @@ pub struct Hub {
     pub options: Options,
     /// The longest payload of a frame on any wire.
     pub frame_bytes: usize,
-    /// The credit that each peer starts with.
-    window: u32,
+    /// The credit that each peer starts with, and the most that it is asked for at once.
+    pub window: u32,
     /// The peers that have a backlog.
     backlogged: Vec<ContextRank>,
     pub switchboard: Switchboard,
     pub bounce: Bounce,
     pub lent: Lent,
     pub windows: Windows,
-    pub errands: Errands,
+    pub parts: Parts,
     pub retired: Retired,
     pub departed: Departed,
 }
@@ -90,7 +90,7 @@ impl Hub {
         let base = wires.base.capabilities();
         let frame_bytes = base.fragment_bytes.min(wires.fastest().capabilities().fragment_bytes);
         let share = (CREDIT_IN_ALL / options.ranks as usize).min(base.buffered_bytes);
-        let (backlogged, switchboard, bounce, lent, windows, errands, retired, departed) = Default::default();
+        let (backlogged, switchboard, bounce, lent, windows, parts, retired, departed) = Default::default();
         Self {
             window: (share as u32).max(2 * cost(frame_bytes)),
             sorter: Sorter::new(options.ranks),
@@ -102,7 +102,7 @@ impl Hub {
             bounce,
             lent,
             windows,
-            errands,
+            parts,
             retired,
             departed,
         }
@@ -308,7 +308,7 @@ impl Hub {
     pub fn poll_wires(&mut self) {
         self.gather();
         self.catch_up();
-        self.reap_writes();
+        self.reap_transfers();
         self.tend_circuits();
     }
 
@@ -384,9 +384,7 @@ impl Hub {
             Frame::Put(place) => self.windows.store(from, place, payload),
             Frame::Update(place) => self.windows.update_unseen(from, place, payload),
             Frame::Request(number, request) => self.serve(from, number, request, payload),
-            Frame::Reply { number, is_served } => {
-                self.errands.hear(from, number, is_served.then_some(payload))
-            }
+            Frame::Reply { number, is_served } => self.hear_reply(from, number, is_served.then_some(payload)),
         }
     }
 

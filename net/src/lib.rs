@@ -13,6 +13,7 @@ mod hub;
 mod liveness;
 mod loans;
 mod network;
+mod parts;
 mod peer;
 mod pool;
 mod sorter;

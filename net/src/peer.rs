@@ -69,6 +69,8 @@ pub struct Peer {
     /// How many puts went to it as frames, and how many of those it is known to have stored.
     pub puts: u64,
     pub stored_puts: u64,
+    /// The bytes in the replies that it owes us.
+    pub asked_bytes: usize,
     pub vigil: Vigil,
     pub fate: Option<Fate>,
 }

@@ -125,7 +125,7 @@ impl Tallies for DeviceTallies {
             }
             let is_owed = |hub: &Hub, peer, latest| {
                 let is_queued = queued.iter().any(|&(to, ..)| to == peer);
-                (is_queued || hub.errands.is_writing(peer, latest)) && !hub.is_gone(peer)
+                (is_queued || hub.parts.is_writing(peer, latest)) && !hub.is_gone(peer)
             };
             if neighbours.iter().any(|(&peer, &latest)| is_owed(hub, peer, latest)) {
                 hub.poll_wires();
@@ -160,7 +160,7 @@ impl Hub {
     pub fn announce_retirements(&mut self) {
         for index in (0..self.retired.untold.len()).rev() {
             let (peer, latest, name) = self.retired.untold[index];
-            if !self.errands.is_writing(peer, latest) {
+            if !self.parts.is_writing(peer, latest) {
                 self.retired.untold.swap_remove(index);
                 self.post(peer, Frame::Retire(name), &[]);
             }

@@ -336,6 +336,48 @@ fn the_agent_serves_a_request_that_overtook_a_frame_that_wakes_nobody() {
     assert_eq!(byte, [7]);
 }
 
+/// Advances a get of each of those frames once.
+fn start_gets(cluster: &mut Cluster, window: RemoteWindow, into: &mut [[u8; FRAME]]) -> Vec<Errand> {
+    let start = |into: &mut [u8; FRAME]| {
+        let mut errand = Errand::new(B, window, 0, Job::Get(into));
+        // SAFETY: the tests keep the memory as long as the cluster.
+        unsafe { cluster[A].advance(&mut errand) }.unwrap();
+        errand
+    };
+    into.iter_mut().map(start).collect()
+}
+
+#[test]
+fn gets_that_nobody_advances_leave_room_for_later_operations() {
+    for wiring in [Wiring::BaseOnly, Wiring::CircuitsOnly] {
+        // They are more than the bounce buffer holds.
+        let (mut memory, mut copies, mut last) = ([7; FRAME], vec![[0; FRAME]; 300], [0; FRAME]);
+        let mut cluster = Cluster::new(1, 2, wiring);
+        matches!(wiring, Wiring::CircuitsOnly).then(|| cluster.connect(A, B));
+        // SAFETY: the memory outlives the cluster.
+        let window = unsafe { cluster[B].open_window(&raw mut memory, Reach::Nic) };
+        let mut errands = start_gets(&mut cluster, window, &mut copies);
+        perform(&mut cluster, window, 0, Job::Get(&raw mut last)).unwrap();
+        for errand in errands.iter_mut().rev() {
+            // SAFETY: as above.
+            cluster.until(|cluster| unsafe { cluster[A].advance(errand) }.unwrap());
+        }
+        assert!(copies.iter().chain([&last]).all(|copy| *copy == [7; FRAME]));
+    }
+}
+
+#[test]
+fn a_peer_is_asked_for_no_more_than_it_may_have_in_flight() {
+    let (mut memory, mut copies) = ([7; FRAME], vec![[0; FRAME]; 100]);
+    let mut cluster = Cluster::new(1, 2, Wiring::BaseOnly);
+    // SAFETY: the memory outlives the cluster.
+    let window = unsafe { cluster[B].open_window(&raw mut memory, Reach::Nic) };
+    cluster.node(B, |node| node.room = Some(0));
+    let errands = start_gets(&mut cluster, window, &mut copies);
+    let asked = errands.iter().filter(|errand| errand.is_under_way()).count();
+    assert!((1..=CAPABILITIES.buffered_bytes / FRAME).contains(&asked), "{asked}");
+}
+
 #[test]
 fn operations_outside_a_window_fail_and_write_nothing() {
     let mut memory = [0; 16];

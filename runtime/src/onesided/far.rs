@@ -12,7 +12,7 @@ use super::{Completion, Courier, Target};
 use crate::Threading;
 use crate::shared::HostEngine;
 
-/// Each may hold replies or registered memory, so a further one waits for the oldest.
+/// Each may hold registered memory, so a further one waits for the oldest.
 const MOST_UNFINISHED: usize = 256;
 
 /// Its lock is never held while waiting, and the engine is never taken under it.
