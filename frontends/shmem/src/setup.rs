@@ -51,16 +51,15 @@ pub fn pcontrol(_level: c_int) -> Result<()> {
 }
 
 pub fn finalize() -> Result<()> {
-    // An exit handler of the program's may call this when the other PEs have gone, or in a forked child.
-    let is_child = ![0, process::id()].contains(&PROCESS.load(Relaxed));
-    if ending::has_called() || IS_EXITING.load(Relaxed) || is_child {
+    // An exit handler of the program's may call this.
+    if must_not_meet() || IS_EXITING.load(Relaxed) {
         return Ok(());
     }
     let (mut depth, pe) = (depth(), state::pe()?);
     meet(pe, *depth == 1)?;
     *depth -= 1;
     if *depth == 0 {
-        tear_down(pe)?;
+        tear_down()?;
         // SAFETY: no routine may run beside the last finalization, or after it.
         drop(unsafe { state::withdraw() });
     }
@@ -73,11 +72,15 @@ extern "C" fn finalize_at_exit(status: c_int, _: *mut c_void) {
     IS_EXITING.store(true, Relaxed);
     if let Ok(pe) = state::pe()
         && status == 0
-        && PROCESS.load(Relaxed) == process::id()
-        && !ending::has_called()
+        && !must_not_meet()
     {
         serve(Name::new(c"exit without shmem_finalize"), || meet(pe, true).and_then(|()| memory::flush_all()))
     }
+}
+
+/// Whether the other PEs have been told to go, or this is only a child of one.
+fn must_not_meet() -> bool {
+    ending::has_called() || ![0, process::id()].contains(&PROCESS.load(Relaxed))
 }
 
 fn meet(pe: &Pe, is_last: bool) -> Result<()> {
@@ -127,7 +130,7 @@ fn set_up(pe: &Pe) -> Result<()> {
 }
 
 /// All PEs have completed their operations.
-fn tear_down(_pe: &Pe) -> Result<()> {
+fn tear_down() -> Result<()> {
     locks::forget_all();
     memory::close()?;
     ending::tear_down()?;
