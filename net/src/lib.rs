@@ -25,6 +25,6 @@ mod windows;
 
 pub use errand::{Errand, Job};
 pub use hub::{Options, Wires};
-pub use network::Network;
+pub use network::{Network, omit_farewells};
 pub use update::{Update, store};
 pub use windows::{Copier, Reach, RemoteWindow};

@@ -22,6 +22,11 @@ extern "C" fn at_exit() {
     OPEN.take(None).iter().for_each(|post| post.lock().hub.leave());
 }
 
+/// For a process that is failing. Other nodes then miss it only when it has ended, and so do not fail before it.
+pub fn omit_farewells() {
+    OPEN.take(None);
+}
+
 /// One rank's end of the transport between nodes. Dropping it waits until what was sent has arrived.
 pub struct Network {
     pub(crate) post: Arc<Post>,

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use unisono_core::Result;
 pub use unisono_core::{Call, Data, Datatype, Integers, MemoryKind, Opaque, Operator, Shape, UserOp};
-pub use unisono_net::Update;
+pub use unisono_net::{Update, omit_farewells};
 
 use crate::cuda::Stream;
 pub use crate::engine::{Callback, Task};

@@ -70,12 +70,11 @@ pub fn finalize() -> Result<()> {
 /// fails does not wait, because the others may be waiting for it somewhere else.
 extern "C" fn finalize_at_exit(status: c_int, _: *mut c_void) {
     IS_EXITING.store(true, Relaxed);
-    if let Ok(pe) = state::pe()
-        && status == 0
-        && !must_not_meet()
-    {
-        serve(Name::new(c"exit without shmem_finalize"), || meet(pe, true).and_then(|()| memory::flush_all()))
+    let Some(pe) = state::pe().ok().filter(|_| !must_not_meet()) else { return };
+    if status != 0 {
+        return unisono::raw::omit_farewells();
     }
+    serve(Name::new(c"exit without shmem_finalize"), || meet(pe, true).and_then(|()| memory::flush_all()))
 }
 
 /// Whether the other PEs have been told to go, or this is only a child of one.
