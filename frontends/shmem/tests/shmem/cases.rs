@@ -97,10 +97,10 @@ fn every_case_passes_on_ud_over_verbs() {
 #[test]
 #[ignore = "needs an RDMA port"]
 fn every_case_passes_with_near_and_far_pes_over_verbs() {
-    run_on_verbs(Network::SHM_AND_VERBS, 3, |job| {
-        // A NIC's atomics need not agree with those of the near PEs' processors.
-        assert_eq!(job.assert_used_only(&["shm", "rc", "ud"]).messages_by("rc", "atomic"), 0);
-    });
+    run_on_verbs(Network::SHM_AND_VERBS, 3, |job| _ = job.assert_used_only(&["shm", "rc", "ud"]));
+    // A real NIC's atomics need not agree with those of the near PEs' processors, though Soft-RoCE's may.
+    let job = Network::SHM_AND_VERBS.scenario(3, "no_addition_is_lost_or_fetched_twice");
+    assert_eq!(job.assert_succeeded().assert_said(&["transport=ud"]).messages_by("rc", "atomic"), 0);
 }
 
 #[test]
