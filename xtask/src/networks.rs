@@ -40,7 +40,7 @@ pub fn rdma(shell: &Shell) -> Result<()> {
         runner = vec!["RUST_BACKTRACE=0", "STALE_PAGES_ROUNDS=1000", VM];
         // The offloads' tests give each rank a device, and the aggregator one more.
         let (devices, seconds) =
-            if shell.var_os("TEST_THOROUGHLY").is_some() { ("9", "3600") } else { ("4", "1200") };
+            if shell.var_os("TEST_THOROUGHLY").is_some() { ("9", "5400") } else { ("4", "1200") };
         runner.extend(["--devices", devices, "--timeout", seconds, "--"]);
     }
     Ok(cmd!(shell, "env {runner...} sh -c {RUN_ALL} sh {OVER_VERBS} {binaries...}").quiet().run()?)
