@@ -83,13 +83,13 @@ pub fn open<M: Threading>(
         _ if capacity.is_none() => Err(refusal("there is no such file, and no size was given to make one")),
         _ => Ok(None),
     };
-    let reopened = team.agree(reopened.map_err(explain))?;
+    let mut reopened = team.agree(reopened.map_err(explain))?;
     let (identity, capacity) = first
         .map_or((identity, capacity.unwrap_or(0)), |first| (cards[first].identity, cards[first].capacity));
     let made =
         create(team, &path, reopened.is_none().then_some(Header { members, rank, identity, capacity }))?;
-    let (mut store, books) = reopened.or(made).expect("a file that was missing has been made");
-    team.agree(store.settle().map_err(explain)).map(|()| (store, books))
+    team.agree(reopened.as_mut().map_or(Ok(()), |(store, _)| store.settle()).map_err(explain))?;
+    Ok(reopened.or(made).expect("a file that was missing has been made"))
 }
 
 /// Takes the latest edition that all have. A kill may have left some members one flush ahead of the others.
