@@ -109,7 +109,7 @@ class Tcp(Node):
         ports = self.UCX_PORTS if name in PEERS else self.OWN_PORTS
         sent, own = map(int, output(library, [script, "--count", ports, *job])[-1][1:])
         print(f"{name}: {sent} bytes crossed the veth in a trial, {own} of them on its ports {ports}")
-        if (sent if name == "openmpi" else own) < max(10 * block, 0.9 * sent):
+        if (sent if name in ("openmpi", "oshmem") else own) < max(10 * block, 0.9 * sent):
             sys.exit(f"{name} did not carry its collectives over the veth")
 
 

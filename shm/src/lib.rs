@@ -26,6 +26,7 @@ mod sync;
 mod transport;
 mod xpmem;
 
+pub use copy::to_peer;
 pub use heap::{Heap, SharedMemory};
 pub use probe::probe;
 pub use transport::{NAME, Shm, capabilities};

@@ -17,8 +17,8 @@ use crate::engine::Occasion;
 use crate::shared::HostEngine;
 use crate::{Collective, Team, Threading};
 
-/// A shorter block travels with its signal, which is quicker than two meetings.
-const SHORTEST: usize = 2 << 10;
+/// A shorter block is quicker through the ring, where it travels with its signal.
+const SHORTEST: usize = 16 << 10;
 /// The same where a meeting crosses the network.
 const SHORTEST_ACROSS_NODES: usize = 128 << 10;
 

@@ -76,7 +76,7 @@ impl<M: Threading> Courier<M> {
         unsafe {
             match target.address() {
                 _ if self.atlas.has_gpu_memory() && self.transfer_by_driver(*target, Job::Put(from))? => {}
-                Some(into) => store(from.cast(), into, target.len),
+                Some(into) => copy_near(from.cast(), into, target.len),
                 None => self.dispatch(*target, Job::Put(from), completion)?,
             }
         }
@@ -94,7 +94,7 @@ impl<M: Threading> Courier<M> {
         unsafe {
             match target.address() {
                 _ if self.atlas.has_gpu_memory() && self.transfer_by_driver(*target, Job::Get(into))? => {}
-                Some(from) => from.copy_to(into.cast(), target.len),
+                Some(from) => copy_near(from, into.cast(), target.len),
                 None => self.dispatch(*target, Job::Get(into), completion)?,
             }
         }
@@ -182,6 +182,21 @@ impl<M: Threading> Courier<M> {
             _ => Error::invalid(format_args!(
                 "{address:p} lies in the heap of a team that rank {rank} is not in"
             )),
+        }
+    }
+}
+
+/// # Safety
+/// Both ranges are valid. They may overlap.
+#[inline(always)]
+unsafe fn copy_near(from: *const u8, into: *mut u8, len: usize) {
+    /// From about the size of a core's own cache, the C library may choose a slower way.
+    const LONG: usize = 512 << 10;
+    // SAFETY: the caller's promise.
+    unsafe {
+        match len >= LONG && from.addr().abs_diff(into.addr()) >= len {
+            true => unisono_shm::to_peer(from, into, len),
+            false => store(from, into, len),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Each member's share of a collective in which all reach each other's buffers.
 //!
-//! On a node, a member reads its peers' sources and writes its own destination where it can, since that leaves the
-//! result in the cache of the core that will use it. Across nodes it writes, which takes no round trip.
+//! Members write to each other where that shares the work evenly. A source that a peer has read must be claimed back
+//! line by line when its owner next writes it, and across nodes a read takes a round trip.
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -20,8 +20,6 @@ use crate::{Team, Threading};
 const CHUNK: usize = 8 << 10;
 /// Members' slices start at multiples of this, so that none splits an element, nor an aligned buffer's line.
 const GRAIN: usize = 64;
-/// Up to this length, two members are quicker if each reduces everything than if they write to each other.
-const LONGEST_REDUCED_TWICE: usize = 512 << 10;
 
 /// A member's buffers.
 struct Buffers<'a> {
@@ -84,75 +82,77 @@ impl<'a, M: Threading> Share<'a, M> {
         let is_spread = self.members.iter().any(|member| member.source.address().is_none());
         // SAFETY: the caller's promise.
         unsafe {
-            let courier = is_spread.then(|| self.write_afar(kind)).transpose()?;
             match (kind, self.geometry.reduction) {
-                (Kind::Broadcast, _) => self.broadcast(is_spread),
                 (Kind::Allreduce, Some(reduction)) => self.allreduce(reduction),
                 (_, Some(reduction)) => self.scan(kind, reduction),
-                (_, None) => self.collect(kind),
+                (Kind::Allgatherv, _) => self.collect(),
+                (Kind::Broadcast, _) if !is_spread => self.broadcast(),
+                (Kind::Broadcast, _) if self.me != self.geometry.root.index() => {}
+                _ => return self.deal(kind, is_spread.then(|| self.team.courier())),
             }
-            courier.map_or(Ok(()), |courier| courier.quiet())
         }
+        Ok(())
     }
 
-    /// Starts this member's writes to other nodes.
-    unsafe fn write_afar(&self, kind: Kind) -> Result<Courier<M>> {
-        let (courier, len) = (self.team.courier(), self.geometry.block_bytes);
-        let has_data = kind != Kind::Broadcast || self.me == self.geometry.root.index();
-        for member in self.in_turn().filter(|&member| has_data && self.source(member).is_null()) {
-            let from =
-                self.source(self.me).wrapping_add(if kind == Kind::Alltoall { member * len } else { 0 });
-            let into = if kind == Kind::Broadcast { 0 } else { self.me * len };
-            let target = self.members[member].destination.slice(into, len);
-            // SAFETY: the block lies in our source, and the courier is quieted or dropped within the call.
-            unsafe { courier.put(&target, slice_from_raw_parts(from, len), Completion::ByQuiet) }?;
+    /// Writes a block to every member. Those on other nodes come first, so that the NIC works while the CPU copies.
+    unsafe fn deal(&mut self, kind: Kind, courier: Option<Courier<M>>) -> Result<()> {
+        let (source, len) = (self.source(self.me), self.geometry.block_bytes);
+        let block_for = |member| source.wrapping_add(if kind == Kind::Alltoall { member * len } else { 0 });
+        let place = if kind == Kind::Broadcast { 0 } else { self.me * len };
+        // SAFETY: the caller's promise, and the courier is quieted or dropped here.
+        unsafe {
+            for member in self.in_turn() {
+                let target = self.members[member].destination.slice(place, len);
+                if let (Some(courier), None) = (&courier, target.address()) {
+                    courier.put(
+                        &target,
+                        slice_from_raw_parts(block_for(member), len),
+                        Completion::ByQuiet,
+                    )?;
+                }
+            }
+            for member in self.in_turn() {
+                if let Some(destination) = self.members[member].destination.address() {
+                    self.copy(block_for(member), destination.add(place), len);
+                }
+            }
         }
-        Ok(courier)
+        courier.map_or(Ok(()), |courier| courier.quiet())
     }
 
-    /// A root that has no copy of its own to make writes a slice for all the others.
-    unsafe fn broadcast(&mut self, is_spread: bool) {
+    /// Each member reads the root's buffer. A root that has no copy of its own to make writes a slice for all of them.
+    unsafe fn broadcast(&mut self) {
         let (root, len) = (self.geometry.root.index(), self.geometry.block_bytes);
-        let (source, is_root) = (self.source(root), self.me == root);
-        let pushed = if source == self.destination(root) && !is_spread { self.slice_of(0).end } else { 0 };
+        let source = self.source(root);
+        let pushed = if source == self.destination(root) { self.slice_of(0).end } else { 0 };
         // SAFETY: the caller's promise.
         unsafe {
-            if is_root && pushed > 0 {
+            if self.me == root && pushed > 0 {
                 self.in_turn().for_each(|member| self.copy(source, self.destination(member), pushed));
-            } else if is_root || !is_spread {
+            } else {
                 self.copy(source.add(pushed), self.destination(self.me).add(pushed), len - pushed);
             }
         }
     }
 
-    /// Takes a block from each member of this node.
-    unsafe fn collect(&mut self, kind: Kind) {
-        let offset = if kind == Kind::Alltoall { self.me * self.geometry.block_bytes } else { 0 };
+    /// Reads a block from every member, since only this one knows where they belong.
+    unsafe fn collect(&mut self) {
         for member in self.in_turn() {
-            let (from, place) = (self.source(member), self.extents.place(member));
-            if !from.is_null() {
-                // SAFETY: the caller's promise, and the place is one that the call was checked for.
-                unsafe {
-                    self.copy(
-                        from.add(offset),
-                        self.destination(self.me).wrapping_add(place.start),
-                        place.len(),
-                    )
-                };
-            }
+            let place = self.extents.place(member);
+            // SAFETY: the caller's promise, and the place is one that the call was checked for.
+            unsafe {
+                self.copy(
+                    self.source(member),
+                    self.destination(self.me).wrapping_add(place.start),
+                    place.len(),
+                )
+            };
         }
     }
 
     /// From the left, in rank order and in one pass.
     unsafe fn allreduce(&mut self, reduction: (Scalar, Op)) {
-        let (size, len) = (self.members.len(), self.geometry.block_bytes);
-        let is_in_place = (0..size).any(|member| self.source(member) == self.destination(member));
-        if size == 2 && !is_in_place && len <= LONGEST_REDUCED_TWICE {
-            // SAFETY: the caller's promise.
-            return unsafe {
-                self.fold(reduction, &[self.source(0), self.source(1)], self.destination(self.me), len, size)
-            };
-        }
+        let size = self.members.len();
         let (mut inputs, mut sum) = (Vec::with_capacity(size), MaybeUninit::<[u8; CHUNK]>::uninit());
         for Range { start, end } in self.chunks() {
             inputs.clear();
@@ -195,9 +195,9 @@ impl<'a, M: Threading> Share<'a, M> {
         self.members[member].destination.near
     }
 
-    /// The members from this one on, so that they do not all turn to the same one at once.
+    /// The members from the next one on, so that they do not all turn to the same one at once.
     fn in_turn(&self) -> impl Iterator<Item = usize> + use<M> {
-        (self.me..self.members.len()).chain(0..self.me)
+        (self.me + 1..self.members.len()).chain(0..=self.me)
     }
 
     /// That member's equal part of a block.
@@ -219,7 +219,7 @@ impl<'a, M: Threading> Share<'a, M> {
             match self.streams {
                 _ if from == into => {}
                 true => self.compute.stream(from, into, len),
-                false => self.compute.copy(from, into, len),
+                false => unisono_shm::to_peer(from, into, len),
             }
         }
     }

@@ -14,9 +14,8 @@ fn on_the_route(context: &Context, kind: Kind) -> u64 {
 fn long_calls_conform_and_nothing_is_staged_or_lent() {
     for ranks in [2, 3, 7] {
         Job::new(ranks).run(|context| {
-            // Two members take another way beyond the last count but one.
-            let counts: &[_] = if ranks == 2 { &[8192, LONG, 200_003] } else { &[8192, LONG] };
-            conform(&context.world(), &cases(&KINDS, counts, 4));
+            let counts = [8192, LONG];
+            conform(&context.world(), &cases(&KINDS, &counts, 4));
             let all = 4 * counts.len() as u64;
             for kind in KINDS {
                 // An allgatherv whose blocks are all empty is short.
