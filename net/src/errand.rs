@@ -111,6 +111,8 @@ impl Hub {
         while let Some(&oldest) = errand.parts.front()
             && self.parts.has_ended(peer, oldest)?
         {
+            // Only a flush has a horizon, and its one part is the answer to its request.
+            self.peer(peer).writes.confirm(errand.horizon[0]);
             self.drop_part(peer, oldest);
             errand.parts.pop_front();
         }
@@ -126,11 +128,10 @@ impl Hub {
             return self.require(peer).map(|()| false);
         }
         if let Job::Flush = errand.job {
-            if self.parts.is_writing(peer, errand.horizon[1]) {
+            let [by_frame, by_device] = errand.horizon;
+            if !self.peer(peer).writes.are_confirmed(by_frame) || self.parts.is_writing(peer, by_device) {
                 return self.require(peer).map(|()| false);
             }
-            let stored = &mut self.peer(peer).stored_puts;
-            *stored = errand.horizon[0].max(*stored);
             self.parts.check_writes(peer)?;
         }
         Ok(true)
@@ -160,9 +161,9 @@ impl Hub {
     }
 
     fn begin_flush(&mut self, errand: &mut Errand) {
-        let peer = self.sorter.peers.of(errand.peer);
-        errand.horizon = [peer.puts, self.parts.latest()];
-        if peer.stored_puts < peer.puts {
+        let (sent, must_ask) = self.peer(errand.peer).writes.flush();
+        errand.horizon = [sent, self.parts.latest()];
+        if must_ask {
             // SAFETY: its reply has no bytes.
             errand.parts.push_back(unsafe { self.request(errand.peer, Request::Flush, &[], &mut []) });
         }
@@ -204,7 +205,8 @@ impl Hub {
         rest: *mut [u8],
     ) -> (usize, Option<u64>) {
         let len = rest.len().min(self.frame_bytes);
-        let into = slice_from_raw_parts_mut(rest.cast(), len);
+        let (into, receipt) =
+            (slice_from_raw_parts_mut(rest.cast(), len), self.peer(peer).writes.next_receipt());
         // SAFETY: the caller's promise, and each payload fits in a frame.
         let is_sent = unsafe {
             match job {
@@ -219,11 +221,13 @@ impl Hub {
                         Some(self.request(peer, Request::Update(place), &update.encode(len), into)),
                     );
                 }
-                Job::Update(update, _) => self.try_send(peer, Frame::Update(place), &update.encode(len)),
-                _ => self.try_send(peer, Frame::Put(place), slice_from_raw_parts(rest.cast(), len)),
+                Job::Update(update, _) => {
+                    self.try_send(peer, Frame::Update(place, receipt), &update.encode(len))
+                }
+                _ => self.try_send(peer, Frame::Put(place, receipt), slice_from_raw_parts(rest.cast(), len)),
             }
         };
-        self.peer(peer).puts += u64::from(is_sent);
+        is_sent.then(|| self.peer(peer).writes.count());
         (if is_sent { len } else { 0 }, None)
     }
 

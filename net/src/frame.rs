@@ -29,10 +29,13 @@ pub enum Frame {
     Answer(Option<Envelope>),
     /// The sender is leaving in good order.
     Farewell,
-    /// The payload belongs at that place.
-    Put(Place),
-    /// The payload describes an update of the word at that place, whose old value nobody wants.
-    Update(Place),
+    /// The payload belongs at that place. Unless the number is zero, it asks for a [`Frame::Receipt`].
+    Put(Place, u64),
+    /// The payload describes an update of the word at that place, whose old value nobody wants. The number is
+    /// as for a put.
+    Update(Place, u64),
+    /// The put or update of that number has been acted on, as have those before it, and whether all were stored.
+    Receipt(u64, bool),
     /// Asks for a [`Frame::Reply`] with that number, once all earlier frames have been acted on.
     Request(u64, Request),
     /// The payload is the result, if the request was served.
@@ -90,13 +93,14 @@ impl Header {
             Frame::Answer(None) => (11, one(0)),
             Frame::Answer(Some(call)) => (12, call.to_words()),
             Frame::Farewell => (13, one(0)),
-            Frame::Put(at) => (14, [0, at.window, at.offset, 0]),
+            Frame::Put(at, receipt) => (14, [receipt, at.window, at.offset, 0]),
             Frame::Request(number, Request::Flush) => (15, one(number)),
             Frame::Request(number, Request::Get(at, len)) => (16, [number, at.window, at.offset, len.into()]),
             Frame::Request(number, Request::Update(at)) => (17, [number, at.window, at.offset, 0]),
             Frame::Reply { number, is_served } => (18, [number, is_served.into(), 0, 0]),
             Frame::Retire(name) => (19, one(name.0)),
-            Frame::Update(at) => (20, [0, at.window, at.offset, 0]),
+            Frame::Update(at, receipt) => (20, [receipt, at.window, at.offset, 0]),
+            Frame::Receipt(number, is_stored) => (21, [number, is_stored.into(), 0, 0]),
         };
         [kind | u64::from(self.sequence << 8) | u64::from(self.credit) << 32, a, b, c, d]
     }
@@ -120,13 +124,14 @@ impl Header {
             11 => Frame::Answer(None),
             12 => Frame::Answer(Some(envelope)),
             13 => Frame::Farewell,
-            14 => Frame::Put(place),
+            14 => Frame::Put(place, a),
             15 => Frame::Request(a, Request::Flush),
             16 => Frame::Request(a, Request::Get(place, d.try_into().ok()?)),
             17 => Frame::Request(a, Request::Update(place)),
             18 => Frame::Reply { number: a, is_served: b != 0 },
             19 => Frame::Retire(Channel(a)),
-            20 => Frame::Update(place),
+            20 => Frame::Update(place, a),
+            21 => Frame::Receipt(a, b != 0),
             _ => return None,
         };
         Some(Self { frame, sequence: first as u32 >> 8, credit: (first >> 32) as u32 })

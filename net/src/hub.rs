@@ -381,8 +381,15 @@ impl Hub {
             Frame::Answer(call) => self.peer(from).vigil.hear(call),
             Frame::Farewell => self.see_off(from),
             Frame::Retire(name) => self.retired.hear(from, name),
-            Frame::Put(place) => self.windows.store(from, place, payload),
-            Frame::Update(place) => self.windows.update_unseen(from, place, payload),
+            Frame::Put(place, receipt) => {
+                self.windows.store(from, place, payload);
+                self.give_receipt(from, receipt);
+            }
+            Frame::Update(place, receipt) => {
+                self.windows.update_unseen(from, place, payload);
+                self.give_receipt(from, receipt);
+            }
+            Frame::Receipt(number, is_stored) => self.hear_receipt(from, number, is_stored),
             Frame::Request(number, request) => self.serve(from, number, request, payload),
             Frame::Reply { number, is_served } => self.hear_reply(from, number, is_served.then_some(payload)),
         }

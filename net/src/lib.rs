@@ -22,6 +22,7 @@ mod tallies;
 mod transport;
 mod update;
 mod windows;
+mod writes;
 
 pub use errand::{Errand, Job};
 pub use hub::{Options, Wires};

@@ -94,8 +94,13 @@ impl Hub {
         // SAFETY: the promise for the request, and the bytes are as long as their place.
         let stored =
             bytes.map(|bytes| unsafe { bytes.as_ptr().copy_to_nonoverlapping(into.cast(), into.len()) });
-        *part = Part::Ended(stored.ok_or_else(|| Error::invalid("it has no such window")));
+        *part = Part::Ended(stored.ok_or_else(no_such_window));
         self.peer(from).asked_bytes -= into.len();
+    }
+
+    pub fn hear_receipt(&mut self, from: ContextRank, number: u64, is_stored: bool) {
+        self.peer(from).writes.confirm(number);
+        self.parts.failures.extend((!is_stored).then(|| (from, no_such_window())));
     }
 
     /// Keeps a transfer's site and circuit until it has ended, and returns its number. It is a part if it has memory of
@@ -156,4 +161,8 @@ impl Hub {
         self.peer(peer).circuit.users -= 1;
         self.free_site(site);
     }
+}
+
+fn no_such_window() -> Error {
+    Error::invalid("it has no such window")
 }

@@ -8,6 +8,7 @@ use crate::frame::{Frame, Header};
 use crate::liveness::{Fate, Vigil};
 use crate::pool::Payload;
 use crate::switchboard::Circuit;
+use crate::writes::Writes;
 
 /// What a piece costs beside its payload, so that credit also bounds the number of short ones.
 const PIECE_COST: u32 = 256;
@@ -66,9 +67,7 @@ pub struct Peer {
     pub told: u32,
 
     pub circuit: Circuit,
-    /// How many puts went to it as frames, and how many of those it is known to have stored.
-    pub puts: u64,
-    pub stored_puts: u64,
+    pub writes: Writes,
     /// The bytes in the replies that it owes us.
     pub asked_bytes: usize,
     pub vigil: Vigil,

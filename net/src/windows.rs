@@ -142,6 +142,13 @@ impl Hub {
         window
     }
 
+    pub fn give_receipt(&mut self, to: ContextRank, number: u64) {
+        if number != 0 {
+            let is_stored = !self.windows.strays.remove(&to);
+            self.post(to, Frame::Receipt(number, is_stored), &[]);
+        }
+    }
+
     pub fn serve(&mut self, from: ContextRank, number: u64, request: Request, operands: &[u8]) {
         self.windows.has_served = true;
         let (mut old, mut copy) = ([0; 8], Vec::new());

@@ -204,7 +204,7 @@ proptest! {
             let dice = &mut cluster.dice;
             let number = (dice.below(100) as u64) << 8;
             // An unknown kind, a loan without its note, a get of 2⁶⁴ bytes, and a number that is long past.
-            let first = [number | (19 + dice.below(237) as u64), number | 2, number | 16, 0xff_ff00 << 8];
+            let first = [number | (64 + dice.below(192) as u64), number | 2, number | 16, 0xff_ff00 << 8];
             let (head, len) = ([first[dice.below(4)], dice.0, !dice.0, 0, u64::MAX], dice.below(40));
             dice.one_in(8).then(|| cluster.fabric.lock().inject(A, B, head, &pattern(seed, len)));
             flow.step(cluster);
@@ -388,6 +388,22 @@ fn operations_outside_a_window_fail_and_write_nothing() {
     assert!(perform(&mut cluster, window, 0, Job::Flush).is_err());
     assert!(perform(&mut cluster, window, 8, Job::Get(&mut [0])).is_err());
     assert_eq!(memory, [0; 16]);
+}
+
+#[test]
+fn a_flush_after_each_put_comes_to_send_nothing_and_still_hears_of_a_stray() {
+    let mut memory = [0; 8];
+    let mut cluster = Cluster::new(1, 2, Wiring::BaseOnly);
+    // SAFETY: the memory outlives the cluster.
+    let window = unsafe { cluster[B].open_window(&raw mut memory, Reach::Nic) };
+    for (value, offset, frames) in [(1, 0, 2), (2, 0, 1), (3, 0, 1), (4, 4, 1)] {
+        cluster.node(A, |node| node.room = Some(frames));
+        perform(&mut cluster, window, offset, Job::Put(&[value; 8])).unwrap();
+        assert_eq!(perform(&mut cluster, window, 0, Job::Flush).is_ok(), offset == 0);
+        // SAFETY: nothing writes it now.
+        assert_eq!(unsafe { (&raw const memory).read_volatile() }, [value.min(3); 8]);
+    }
+    cluster.node(A, |node| node.room = None);
 }
 
 #[test]
