@@ -15,6 +15,8 @@ static void end_job(int status) { MPI_Abort(MPI_COMM_WORLD, status); }
 
 static void barrier(void) { MPI_Barrier(MPI_COMM_WORLD); }
 
+static void complete(void) {}
+
 static double greatest(double mine) {
     double most;
     MPI_Allreduce(&mine, &most, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);

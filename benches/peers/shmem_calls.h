@@ -35,6 +35,9 @@ static void end_job(int status) { shmem_global_exit(status); }
 
 static void barrier(void) { shmem_barrier_all(); }
 
+/* A batch of calls that do not block lasts until they have taken effect. */
+static void complete(void) { shmem_quiet(); }
+
 static double greatest(double mine) {
     figures[0] = mine;
     barrier();
