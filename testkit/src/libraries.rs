@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{self, Command};
 use std::{env, fs};
 
-use crate::output_of;
+use crate::{is_in_vm, output_of};
 
 /// Such as `target/debug`.
 pub(crate) fn profile_folder() -> PathBuf {
@@ -25,6 +25,11 @@ pub fn build(selection: &[&str]) -> PathBuf {
     }
     output_of(cargo.arg("--target-dir").arg(target));
     folder
+}
+
+/// A build in the virtual machine would take minutes, so there the files of the last run outside it serve.
+pub fn is_prebuilt(file: &Path) -> bool {
+    is_in_vm() && file.exists()
 }
 
 /// Copies a library without disturbing those who load it at the same time, or have it loaded.

@@ -1,5 +1,6 @@
 //! The safe, typed interface.
 
+mod agreement;
 mod buffer;
 mod collective;
 mod context;

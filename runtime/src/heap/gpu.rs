@@ -15,16 +15,12 @@ pub struct GpuMemory(Exposed);
 /// All members call it.
 pub fn parts<M: Threading>(team: &Team<M>, number: u32, bytes: usize) -> Result<(Parts, Arc<GpuMemory>)> {
     let cache = Arc::clone(team.shared().hold().transport().shm.cache());
-    let members = || team.state().members.iter();
-    let has_neighbours = members().any(|member| team.is_neighbour(member));
+    let has_neighbours = team.state().members.iter().any(|member| team.is_neighbour(member));
     let made = Device::open(number)
         .and_then(|device| Exposed::new(device, bytes, cache))
         .and_then(|own| Ok((if has_neighbours { own.export()? } else { Export::zeroed() }, own)));
     let (export, own) = team.agree(made)?;
-    let neighbours =
-        members().zip(team.gather_cards(export)?).filter(|&(member, _)| team.is_neighbour(member));
-    let imports = neighbours.map(|(member, export)| Ok((member, own.import(member, &export)?)));
-    let imports: Vec<_> = team.agree(imports.collect())?;
+    let imports = team.map_neighbours(export, |member, export| own.import(member, &export))?;
     let near = imports.iter().map(|(member, import)| (*member, import.base())).collect();
     let memory = Arc::new(GpuMemory(own));
     let reach = Reach::Copier(Arc::clone(&memory) as _);

@@ -59,10 +59,8 @@ fn mismatch<M: Threading>(team: &Team<M>, digest: u64, request: &Request<'_>) ->
     let digests = team.gather_cards(digest)?;
     let odd = digests.iter().position(|&other| other != digests[0]).unwrap_or_default() as u32;
     let words_of = |rank| {
-        let mut words = request.to_string().into_bytes();
-        words.resize(256, 0);
-        team.run(Collective::broadcast(&mut words, rank).on_any_route())
-            .map(|()| String::from_utf8_lossy(&words).trim_end_matches('\0').to_owned())
+        team.words_of(rank, request.to_string().into_bytes(), 256)
+            .map(|words| String::from_utf8_lossy(&words).trim_end_matches('\0').to_owned())
     };
     let (first, other) = (words_of(0)?, words_of(odd)?);
     let other = if other == first { "do that in another heap" } else { &other };

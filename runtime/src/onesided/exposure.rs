@@ -5,10 +5,10 @@ use std::ptr;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
-use unisono_core::{ContextRank, Error, MemoryKind, RankMap, Result, Transport};
+use unisono_core::{ContextRank, MemoryKind, RankMap, Result, Transport};
 use unisono_net::{Copier, Reach, RemoteWindow};
 
-use crate::{Collective, Destination, SharedBuffer, Source, Team, Threading};
+use crate::{Collective, SharedBuffer, Team, Threading};
 
 /// A member's memory, and its mappings of that of its node's other members.
 pub(crate) struct Parts {
@@ -25,11 +25,8 @@ impl Parts {
     pub fn host<M: Threading>(team: &Team<M>, bytes: usize, alignment: usize) -> Result<Self> {
         let heap = &team.owner().heap;
         let own = team.agree(SharedBuffer::<u8>::new(heap, bytes, alignment))?;
-        let extents = team.gather_cards([own.place(), bytes as u64])?;
-        let map = |(member, [place, len]): (ContextRank, [u64; 2])| Ok((member, heap.map(place, len)?));
-        let neighbours =
-            team.state().members.iter().zip(extents).filter(|&(member, _)| team.is_neighbour(member));
-        let mappings: Vec<_> = team.agree(neighbours.map(map).collect())?;
+        let mappings =
+            team.map_neighbours([own.place(), bytes as u64], |_, [place, len]| heap.map(place, len))?;
         let near = mappings.iter().map(|(member, mapping)| (*member, mapping.base())).collect();
         Ok(Self { own: own.bytes(), reach: Reach::Nic, near, keep: Box::new((own, mappings)) })
     }
@@ -269,37 +266,4 @@ impl Exposure {
 #[inline(always)]
 fn within(offset: usize, len: usize, whole: usize) -> Option<usize> {
     (offset <= whole && len <= whole - offset).then_some(offset)
-}
-
-impl<M: Threading> Team<M> {
-    /// Fails on all members if it has failed on one, with the first one's words.
-    pub(crate) fn agree<T>(&self, outcome: Result<T>) -> Result<T> {
-        const LONGEST_REPORT: usize = 1024;
-        let mut first = [if outcome.is_ok() { u32::MAX } else { self.rank() }];
-        self.run(Collective::allreduce_in_place(&mut first, crate::Op::Min).on_any_route())?;
-        let [first] = first;
-        if first == u32::MAX {
-            return outcome;
-        }
-        let mut report = outcome.as_ref().err().map(Error::to_bytes).unwrap_or_default();
-        report.resize(LONGEST_REPORT, 0);
-        self.run(Collective::broadcast(&mut report, first).on_any_route())?;
-        outcome?;
-        Err(Error::from_bytes(&report).within(format_args!("rank {first}")))
-    }
-
-    /// Every member's card, by rank.
-    pub(crate) fn gather_cards<C: Pod + Send + Sync>(&self, card: C) -> Result<Vec<C>> {
-        let mut cards = vec![card; self.size() as usize];
-        self.run(
-            Collective::allgather(Source::plain(&[card]), Destination::plain(&mut cards)).on_any_route(),
-        )?;
-        Ok(cards)
-    }
-
-    /// Whether that is another rank of this node.
-    pub(crate) fn is_neighbour(&self, rank: ContextRank) -> bool {
-        rank != self.state().members.get(self.state().me)
-            && self.shared().hold().transport().shm.is_near(rank)
-    }
 }

@@ -7,7 +7,8 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 use std::time::SystemTime;
 use std::{env, fs, thread};
 
-use testkit::{is_in_vm, libraries, output_of};
+use testkit::libraries::{self, is_prebuilt};
+use testkit::output_of;
 
 pub const INCLUDE: &str = env!("SHMEM_INCLUDE");
 pub const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs");
@@ -35,11 +36,6 @@ pub static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| {
     }
     prefix
 });
-
-/// A build in the virtual machine would take minutes, so there the files of the last run outside it serve.
-fn is_prebuilt(file: &Path) -> bool {
-    is_in_vm() && file.exists()
-}
 
 /// `cc` or `c++`, with the headers. The macros expand to much code, which is not worth optimising.
 pub fn compiler(name: &str) -> Command {

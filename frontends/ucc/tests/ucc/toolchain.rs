@@ -6,7 +6,8 @@ use std::process::Command;
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::{env, fs};
 
-use testkit::{is_in_vm, libraries, output_of, standins};
+use testkit::libraries::{self, is_prebuilt};
+use testkit::{output_of, standins};
 
 pub static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| {
     env::var_os("MPI_PREFIX").expect("MPI_PREFIX is not set; run `cargo xtask test mpi`").into()
@@ -30,11 +31,6 @@ pub static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
     libraries::install(&built.join("libucc.so"), &library);
     library
 });
-
-/// A build in the virtual machine would take minutes, so there the files of the last run outside it serve.
-fn is_prebuilt(file: &Path) -> bool {
-    is_in_vm() && file.exists()
-}
 
 pub fn c_compiler() -> Command {
     let mut compiler = Command::new("cc");
