@@ -44,6 +44,28 @@ pub enum Caching {
     Off,
 }
 
+/// What is printed when a job ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Statistics {
+    /// Nothing.
+    Off,
+    /// The sums over all ranks.
+    Summary,
+    /// Those, and each rank's own counters.
+    All,
+}
+
+/// Where the tuning profile is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ProfileSource {
+    /// Where `unisono tune` writes by default, if there is one.
+    Auto,
+    /// None is used.
+    None,
+    /// In this file, which must exist.
+    File(PathBuf),
+}
+
 /// Everything that a user can set. [`TABLE`] describes the fields.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -54,7 +76,9 @@ pub struct Settings {
     pub routes: Vec<(Option<Kind>, String)>,
     pub timeout: Option<Duration>,
     pub reproducible: bool,
-    pub stats: bool,
+    pub stats: Statistics,
+    pub trace: Option<PathBuf>,
+    pub profile: ProfileSource,
     pub log: LogLevel,
     pub stall_warning: Duration,
     pub progress_thread: bool,
@@ -124,8 +148,14 @@ table! {
         "Fails a call, or start-up under a launcher, that has not finished in this time, such as `30`, `500ms` or `2min`.";
     "UNISONO_REPRODUCIBLE" => reproducible, "off", text::switch,
         "Combines ranks from the left in rank order, so that the bits depend on neither count nor route.";
-    "UNISONO_STATS" => stats, "off", text::switch,
-        "Prints each rank's calls, routes, bytes and declined calls to standard error at exit.";
+    "UNISONO_STATS" => stats, "off", statistics,
+        "Prints calls, routes, bytes and declined calls to standard error when the job ends: `summary` for the \
+         whole job, and `on` for each rank too.";
+    "UNISONO_TRACE" => trace, "none", |value| unless("none", value, path),
+        "A file to which the job writes a trace of its calls when it ends. Perfetto opens it.";
+    "UNISONO_PROFILE" => profile, "auto", profile,
+        "The profile from `unisono tune`, or `none`. By default it is the one in the user's configuration folder, \
+         if there is one.";
     "UNISONO_LOG" => log, "warn", log_level,
         "What goes to standard error: `off`, `error`, `warn` or `info`.";
     "UNISONO_STALL_WARNING" => stall_warning, "1min", text::duration,
@@ -178,7 +208,7 @@ table! {
     "UNISONO_AGGREGATOR" => aggregator, "none", |value| unless("none", value, word),
         "Where this rank's `unisono aggregate` listens, such as `dpu7` or `10.1.0.9:7477`. \
          In a tree of them, it names the nearest.";
-    "UNISONO_AGGREGATOR_KEY" => aggregator_key, "none", |value| unless("none", value, |path| Ok(path.trim().into())),
+    "UNISONO_AGGREGATOR_KEY" => aggregator_key, "none", |value| unless("none", value, path),
         "The file that holds a key which the aggregator accepts.";
 }
 
@@ -242,6 +272,21 @@ fn list(value: &str) -> Result<Vec<String>> {
 
 fn word(value: &str) -> Result<String> {
     Ok(value.trim().to_ascii_lowercase())
+}
+
+fn path(value: &str) -> Result<PathBuf> {
+    Ok(value.trim().into())
+}
+
+fn statistics(value: &str) -> Result<Statistics> {
+    let is_on = unless("summary", value, text::switch)
+        .map_err(|error| Error::invalid(format_args!("{error}, or summary")));
+    Ok(is_on?.map_or(Statistics::Summary, |is_on| if is_on { Statistics::All } else { Statistics::Off }))
+}
+
+fn profile(value: &str) -> Result<ProfileSource> {
+    let file = unless("none", value, |value| unless("auto", value, path))?;
+    Ok(file.map_or(ProfileSource::None, |file| file.map_or(ProfileSource::Auto, ProfileSource::File)))
 }
 
 fn any_byte(value: &str) -> Result<u8> {

@@ -46,6 +46,7 @@ mod heap;
 mod log;
 mod onesided;
 pub mod raw;
+mod residence;
 mod selector;
 mod shared;
 #[cfg(test)]
@@ -65,8 +66,8 @@ pub use selector::{Explanation, Network, Question, Tenders, explain, explain_que
 pub use stats::{RouteStats, Stats};
 pub use unisono_core::{
     Bootstrap, Complex, ContextRank, Element, Envelope, Error, ErrorKind, Finding, Kind, Layout, Located,
-    LongDouble, NativeTask, Offer, Offload, Op, Provider, Query, RankMap, Result, Scalar, Segment, Settings,
-    TeamRank, Tender, Traffic, bf16, f16, settings, text,
+    LongDouble, NativeTask, Offer, Offload, Op, Provider, Query, RankMap, Repeat, Result, Scalar, Segment,
+    Settings, TeamRank, Tender, Traffic, bf16, f16, settings, text,
 };
 pub use unisono_launch as launch;
 pub use unisono_memory::CacheStats;

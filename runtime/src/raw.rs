@@ -14,6 +14,7 @@ pub use crate::engine::{Callback, Task};
 pub use crate::executor::Pace;
 pub use crate::heap::check_file_size;
 pub use crate::onesided::{Atlas, Completion, Courier, Exposure, Target};
+pub use crate::residence::{has_moved, look_up_memory};
 use crate::{Event, Team, Threading};
 
 /// A launch that finds its stream full may keep our thread out of the driver, so a further post waits here.
@@ -111,6 +112,11 @@ impl<M: Threading> Team<M> {
     pub unsafe fn abort(&self, task: NonNull<Task>) -> bool {
         // SAFETY: the caller's promise.
         unsafe { self.shared().abort(task) }
+    }
+
+    /// Drives the context, and its hook, until `is_done`.
+    pub fn wait_until(&self, mut is_done: impl FnMut() -> bool) {
+        self.shared().wait(Duration::MAX, || is_done().then_some(()));
     }
 
     /// Drives the context until `is_done`, or until nothing has moved for a moment. The caller's own

@@ -21,6 +21,8 @@ pub type Hook = Box<dyn Fn() + Send + Sync>;
 
 /// Polls for a message before a task counts as waiting: a few microseconds.
 const SPINS: u32 = 256;
+/// The library underneath gets its turn once a wait has lasted this long, since a turn delays a message that is due.
+const BEFORE_HOOK: Duration = Duration::from_micros(10);
 /// A wait in which nothing has moved for this long sleeps between its polls.
 const BEFORE_SLEEP: Duration = Duration::from_millis(20);
 /// A yield gives the core only to its own scheduling group, and ranks that were started node by node are each in
@@ -137,7 +139,7 @@ impl Shared {
             if idle >= patience {
                 return None;
             }
-            self.hook.iter().for_each(|hook| hook());
+            self.hook.iter().filter(|_| idle >= BEFORE_HOOK).for_each(|hook| hook());
             // While this thread polls, the network's own leaves the serving to it.
             if idle >= BEFORE_SLEEP
                 && self.hold().transport().network.as_ref().is_some_and(Network::has_served)
@@ -179,9 +181,10 @@ impl Shared {
         unsafe { engine.abort(task) }
     }
 
-    /// Spins while the wait is short and the core is ours, then yields, and at last sleeps.
+    /// Spins while the wait is short and the core is ours, then yields, and at last sleeps. A hook may be serving
+    /// peers all the while, so a wait that has one stays awake.
     pub fn pause(&self, idle: Duration) {
-        if idle >= BEFORE_SLEEP {
+        if idle >= BEFORE_SLEEP && self.hook.is_none() {
             thread::sleep(nap(idle));
         } else if self.spins == 0 || idle >= Duration::from_micros(50) {
             self.give_way();

@@ -1,7 +1,9 @@
+use std::sync::Arc;
+
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
-use unisono_core::{Datatype, Layout, Scalar, Segment};
+use unisono_core::{Datatype, Layout, Repeat, Scalar, Segment};
 
 use crate::{assert_refused, seeded};
 
@@ -19,8 +21,58 @@ fn places(segments: &[Segment], extent: isize, first: isize, count: usize) -> Ve
     (first..).take(count).flat_map(|number| element().map(move |at| number * extent + at)).collect()
 }
 
+/// A layout of layouts, and the place of each packed byte of one element.
+fn trees() -> impl Strategy<Value = (Arc<Layout>, Vec<isize>)> {
+    let leaf = |len: usize| {
+        let layout = Layout::iov(Scalar::U8, &[Segment { offset: 0, len }], len as isize).unwrap();
+        (Arc::new(layout), (0..len as isize).collect::<Vec<_>>())
+    };
+    // Distances are mostly multiples of the runs, so that runs touch and rows continue each other.
+    let distance = || (-4..5_isize).prop_map(|words| 4 * words);
+    proptest::sample::select(vec![0, 1, 4, 8, 16]).prop_map(leaf).prop_recursive(3, 12, 2, move |items| {
+        (vec((distance(), 0..4_usize, distance(), items), 1..3), distance()).prop_map(|(parts, extent)| {
+            let repeats = parts.iter().map(|&(offset, count, stride, (ref item, _))| Repeat {
+                offset,
+                count,
+                stride,
+                item,
+            });
+            let places = parts.iter().flat_map(|(offset, count, stride, (_, places))| {
+                (0..*count as isize)
+                    .flat_map(move |number| places.iter().map(move |at| offset + number * stride + at))
+            });
+            (Arc::new(Layout::nested(None, repeats, extent).unwrap()), places.collect())
+        })
+    })
+}
+
+#[test]
+fn a_long_column_is_stored_once() {
+    let item = &Arc::new(Layout::strided(Scalar::F64, 1, 1).unwrap());
+    let column = Layout::nested(None, [Repeat { offset: 8, count: 1 << 40, stride: 80, item }], 0).unwrap();
+    let mut runs = Vec::new();
+    Datatype::Layout(&column).for_each_run((8 << 39) + 4, 12, |at, len| runs.push((at, len)));
+    assert_eq!(runs, [((80 << 39) + 12, 4), ((80 << 39) + 88, 8)]);
+}
+
 proptest! {
     #![proptest_config(seeded())]
+
+    #[test]
+    fn nested_layouts_pack_the_bytes_of_their_parts_in_order((layout, element) in trees(), cuts: [Index; 2]) {
+        let extent = layout.extent();
+        let places: Vec<_> = (0..3).flat_map(|number| element.iter().map(move |at| number * extent + at)).collect();
+        let ends = places.iter().min().zip(places.iter().max()).map_or(0..0, |(&low, high)| low..high + 1);
+        prop_assert_eq!((layout.size(), layout.span(0, 3)), (element.len(), Some(ends)));
+        let start = cuts[0].index(places.len() + 1);
+        let piece = &places[start..][..cuts[1].index(places.len() - start + 1)];
+
+        let memory: Vec<u8> = (0..2 * BASE).map(|at| (at % 251) as u8).collect();
+        let (mut packed, datatype) = (vec![0; piece.len()], Datatype::Layout(&layout));
+        // SAFETY: every place lies within `BASE` bytes of the base, and `packed` is as long as the piece.
+        unsafe { datatype.pack(memory.as_ptr().offset(BASE), start as isize, packed.as_mut_ptr(), piece.len()) }?;
+        prop_assert_eq!(&packed, &Vec::from_iter(piece.iter().map(|at| memory[(BASE + at) as usize])));
+    }
 
     #[test]
     fn any_piece_of_the_stream_is_packed_and_unpacked_at_its_places(

@@ -4,13 +4,13 @@ use std::{env, fs};
 
 use proptest::prelude::*;
 use proptest::sample::select;
-use unisono_core::settings::{JOB_VARIABLE, LogLevel, SingleCopy, TABLE};
+use unisono_core::settings::{JOB_VARIABLE, LogLevel, SingleCopy, Statistics, TABLE};
 use unisono_core::{Kind, Result, Settings};
 
 use crate::{assert_refused, seeded};
 
 /// A value other than the default for each setting.
-const EXAMPLES: [(&str, &str); 29] = [
+const EXAMPLES: [(&str, &str); 31] = [
     ("UNISONO_TRANSPORTS", "shm,tcp"),
     ("UNISONO_ROUTE", "allreduce=ring,broadcast=knomial:4"),
     ("UNISONO_TIMEOUT", "500ms"),
@@ -41,6 +41,8 @@ const EXAMPLES: [(&str, &str); 29] = [
     ("UNISONO_AGGREGATOR", "dpu7:7477"),
     // Letter case matters in a path, so this has no letters.
     ("UNISONO_AGGREGATOR_KEY", "/1/2"),
+    ("UNISONO_TRACE", "/3"),
+    ("UNISONO_PROFILE", "/4"),
 ];
 
 fn parse(variables: &[(&str, &str)]) -> Result<(Settings, Vec<String>)> {
@@ -65,7 +67,7 @@ fn each_variable_sets_its_field() {
         (&settings.tcp_ports, settings.mtu, settings.pkey),
         (&Some(40000..=40999), Some(2048), Some(0x800a))
     );
-    let switches = |set: Settings| [set.reproducible, set.stats, set.progress_thread];
+    let switches = |set: Settings| [set.reproducible, set.stats == Statistics::All, set.progress_thread];
     assert_eq!(switches(with("UNISONO_REPRODUCIBLE", "1")), [true, false, false]);
     assert_eq!(switches(with("UNISONO_STATS", "1")), [false, true, false]);
     assert_eq!(switches(with("UNISONO_PROGRESS_THREAD", "1")), [false, false, true]);

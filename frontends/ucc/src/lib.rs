@@ -12,7 +12,6 @@ mod events;
 mod generic;
 mod library;
 mod mem_map;
-mod memory;
 mod oob;
 mod request;
 mod shelf;

@@ -8,12 +8,11 @@ use std::sync::atomic::{AtomicI32, Ordering};
 use std::task::Poll;
 
 use unisono::cuda::Stream;
-use unisono::raw::{Call, Task};
+use unisono::raw::{self, Call, Task};
 use unisono::{Error, ErrorKind, Result};
 
 use crate::abi::{self, CollArgs, CollCallback, Status};
 use crate::boundary::{Caller, Handle, Host, borrow, require};
-use crate::memory;
 use crate::shelf::{Key, Label};
 use crate::team::{RuntimeTeam, Team, narrow};
 use crate::translate::{self, Bindings, Reader};
@@ -42,7 +41,7 @@ impl Request {
     /// Whether a buffer has been freed, and its address has gone to memory of another kind.
     #[inline(always)]
     pub fn is_stale(&self) -> bool {
-        self.was_looked_up && memory::has_changed(&self.call)
+        self.was_looked_up && raw::has_moved(&self.call)
     }
 
     /// # Safety
@@ -129,7 +128,7 @@ unsafe fn make(args: &CollArgs, team: &Team) -> Result<*mut Request> {
     unsafe {
         reader.read(&mut request.call, &mut request.bindings).map_err(|error| decline(kind.into(), error))?;
         if team.has_gpu_driver && reader.met_unknown_memory.get() {
-            memory::look_up(&mut request.call);
+            raw::look_up_memory(&mut request.call);
             request.was_looked_up = true;
         }
         let request = Box::into_raw(request);

@@ -44,11 +44,9 @@ impl<'a, T, Access> View<'a, T, Access> {
 
     /// Sees `count` elements of a layout, and not plain scalars. They must lie within the memory.
     pub fn with_layout(mut self, layout: &'a Layout, count: usize) -> Result<Self> {
-        if !matches!(self.data.datatype, Datatype::Scalar(scalar) if scalar == layout.scalar()) {
-            return Err(Error::invalid(format_args!(
-                "the layout is of {}, and the buffer is not",
-                layout.scalar()
-            )));
+        if !matches!(self.data.datatype, Datatype::Scalar(scalar) if Some(scalar) == layout.scalar()) {
+            let scalar = layout.scalar().map_or("several types", Into::into);
+            return Err(Error::invalid(format_args!("the layout is of {scalar}, and the buffer is not")));
         }
         (self.data.datatype, self.data.shape) = (Datatype::Layout(layout), Shape::Count(count));
         self.check_bounds(0, count).map(|()| self)

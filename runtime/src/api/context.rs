@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, Once, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
-use unisono_core::settings::LogLevel;
+use unisono_core::settings::{LogLevel, Statistics};
 use unisono_core::{
     Bootstrap, Channel, Element, Error, Kind, Provider, RankMap, Result, Settings, Transport,
 };
@@ -87,6 +87,12 @@ impl<M: Threading> Context<M> {
         if shared.progress(0) == Some(false) && shared.spins == 0 {
             shared.give_way();
         }
+    }
+
+    /// [`Context::progress`] that keeps the core. True if anything moved.
+    #[inline]
+    pub fn poll(&self) -> bool {
+        self.world.shared().progress(0) == Some(true)
     }
 
     /// `len` zeros in memory that the node's other ranks map, so that they read it without a copy.
@@ -181,7 +187,8 @@ impl<'a> Builder<'a> {
         self
     }
 
-    /// Has every wait call this, so that a library underneath can make progress too.
+    /// Has every wait of more than a few microseconds call this, so that a library underneath can make progress
+    /// too. Such waits yield their core, but never sleep.
     #[must_use]
     pub fn progress_hook(self, hook: impl Fn() + Send + Sync + 'static) -> Self {
         Self { hook: Some(Box::new(hook)), ..self }
@@ -235,7 +242,7 @@ impl<'a> Builder<'a> {
             LogLevel::Info,
             format_args!("rank {rank} of {size}: {isa} kernels, {crowding:.1} ranks a core, {network}"),
         );
-        let (has_thread, prints_stats) = (settings.progress_thread, settings.stats);
+        let (has_thread, prints_stats) = (settings.progress_thread, settings.stats == Statistics::All);
         let accelerator = backends::accelerator(&settings, &transports);
         let mut engine =
             Engine::new(transports, compute, Box::new(move || epoch.elapsed()), directory, settings);

@@ -1,11 +1,11 @@
 //! Finds out where a call's buffers live, for callers that do not say.
 
-use unisono::cuda::memory_of;
-use unisono::raw::{Call, Data, Datatype, MemoryKind, Shape};
+use unisono_core::{Call, Data, Datatype, MemoryKind, Shape};
+use unisono_cuda::memory_of;
 
 /// Asks the driver about each buffer that has so far been taken for host memory.
 #[inline(never)]
-pub fn look_up(call: &mut Call<'_>) {
+pub fn look_up_memory(call: &mut Call<'_>) {
     for data in [&mut call.source, &mut call.destination] {
         if data.memory == MemoryKind::Host {
             data.memory = present_kind(data);
@@ -15,7 +15,7 @@ pub fn look_up(call: &mut Call<'_>) {
 
 /// Whether a buffer's address now belongs to memory of another kind.
 #[inline(never)]
-pub fn has_changed(call: &Call<'_>) -> bool {
+pub fn has_moved(call: &Call<'_>) -> bool {
     [&call.source, &call.destination].into_iter().any(|data| data.memory != present_kind(data))
 }
 
@@ -31,8 +31,11 @@ fn present_kind(data: &Data<'_>) -> MemoryKind {
 /// A displaced buffer's base may lie anywhere. An empty one has nothing else to go by, and if that is on a
 /// GPU, this rank need not keep the others from a GPU's route.
 fn first_byte(data: &Data<'_>) -> *const u8 {
-    let Shape::Blocks { counts, .. } = data.shape else { return data.base };
-    let first = data.shape.blocks(counts.len() as u32).find(|&(_, count)| count > 0);
-    let offset = first.map_or(0, |(element, _)| element.wrapping_mul(data.datatype.size() as isize));
+    let blocks = if let Shape::Blocks { counts, .. } = data.shape { counts.len() as u32 } else { 1 };
+    let mut offset = 0;
+    if let Some((element, _)) = data.shape.blocks(blocks).find(|&(_, count)| count > 0) {
+        let size = data.datatype.size();
+        data.datatype.for_each_run(element.wrapping_mul(size as isize), size.min(1), |at, _| offset = at);
+    }
     data.base.wrapping_offset(offset)
 }
