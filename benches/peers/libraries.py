@@ -49,6 +49,7 @@ PEERS = {
 def ours(prefix: Path) -> dict[str, Library]:
     """The front doors that are installed under the prefix."""
     doors = {
+        "unisono-mpi": (prefix / "lib/libunisono_mpi.so", OB1),
         "unisono-ucc": (prefix / "lib/unisono/libucc.so.1", OB1 + UCC),
     }
     return {

@@ -15,10 +15,18 @@ pub use crate::executor::Pace;
 pub use crate::heap::check_file_size;
 pub use crate::onesided::{Atlas, Completion, Courier, Exposure, Target};
 pub use crate::residence::{has_moved, look_up_memory};
-use crate::{Event, Team, Threading};
+use crate::{Context, Event, Multi, Team, Threading};
 
 /// A launch that finds its stream full may keep our thread out of the driver, so a further post waits here.
 const MOST_GATES: usize = 128;
+
+impl Context<Multi> {
+    /// Has a [serialized](crate::Builder::build_serialized) context take its lock from now on, so that any threads may
+    /// use it at once.
+    pub fn admit_threads(&self) {
+        self.world().shared().add_lock();
+    }
+}
 
 impl<M: Threading> Team<M> {
     /// Checks a call, chooses its route and writes its task. Nothing is sent, and it takes no place in the

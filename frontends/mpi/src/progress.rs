@@ -1,0 +1,194 @@
+//! Keeps each library going while the program is in the other.
+//!
+//! Our waits give MPI turns. Open MPI and MPICH call us from theirs; under other libraries a thread steps in.
+
+use std::ffi::{c_int, c_void};
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::thread::{self, JoinHandle, Thread};
+use std::time::Duration;
+
+use unisono::{Context, Error, Multi};
+
+use crate::abi::Code;
+use crate::boundary::{end_process, guard};
+use crate::job::{Job, lock};
+use crate::{library, mpi};
+
+/// A program may loop over collectives that never wait, until a send of its own has been delivered.
+const CALLS_FOR_A_TURN: u32 = 128;
+const NAP: Duration = Duration::from_micros(250);
+/// Waking the thread costs more than a short collective, so it parks only after so many naps with nothing running.
+const NAPS_BEFORE_PARKING: u32 = 400;
+
+type OpalHook = unsafe extern "C" fn(extern "C" fn() -> c_int) -> Code;
+type MpichHook = unsafe extern "C" fn(extern "C" fn(*mut c_void) -> c_int, *mut c_void, c_int) -> Code;
+
+#[derive(Clone, Copy)]
+enum Driver {
+    /// `opal_progress_register` and `opal_progress_unregister`.
+    OpenMpi(OpalHook, OpalHook),
+    /// `MPIX_Async_start`.
+    Mpich(MpichHook),
+    Thread,
+}
+
+pub struct Progress {
+    driver: Driver,
+    /// Set when a request is first left running. Until then the driver costs nothing.
+    started: OnceLock<Option<Thread>>,
+    thread: Mutex<Option<JoinHandle<()>>>,
+    signs: Arc<Signs>,
+    /// Threads may lose each other's counts.
+    calls: AtomicU32,
+}
+
+/// What the thread goes by.
+#[derive(Default)]
+struct Signs {
+    running: AtomicU32,
+    /// The program has driven the requests itself since the thread last looked.
+    was_attended: AtomicBool,
+    is_parked: AtomicBool,
+    must_stop: AtomicBool,
+}
+
+impl Progress {
+    pub fn new() -> Self {
+        let opal =
+            library::symbol(c"opal_progress_register").zip(library::symbol(c"opal_progress_unregister"));
+        // SAFETY: these are the functions' types in `opal_progress.h` and in MPICH's `mpi.h`.
+        let driver = unsafe {
+            use std::mem::transmute;
+            match (opal, library::symbol(c"PMPIX_Async_start")) {
+                (Some((add, remove)), _) => Driver::OpenMpi(
+                    transmute::<*mut c_void, OpalHook>(add),
+                    transmute::<*mut c_void, OpalHook>(remove),
+                ),
+                (None, Some(start)) => Driver::Mpich(transmute::<*mut c_void, MpichHook>(start)),
+                (None, None) => Driver::Thread,
+            }
+        };
+        let (started, thread, signs, calls) = Default::default();
+        Self { driver, started, thread, signs, calls }
+    }
+
+    /// Whether requests advance only within calls of MPI.
+    pub fn has_hook(&self) -> bool {
+        !matches!(self.driver, Driver::Thread)
+    }
+
+    /// For each collective.
+    #[inline(always)]
+    pub fn count_call(&self) {
+        let calls = self.calls.load(Relaxed).wrapping_add(1);
+        self.calls.store(calls, Relaxed);
+        if calls.is_multiple_of(CALLS_FOR_A_TURN) {
+            give_mpi_a_turn();
+        }
+    }
+
+    /// Before a request is started.
+    pub fn begin(&self) {
+        self.signs.running.fetch_add(1, SeqCst);
+    }
+
+    /// When it has ended, on any thread.
+    pub fn end(&self) {
+        self.signs.running.fetch_sub(1, Relaxed);
+    }
+
+    /// For each test or wait of the program's.
+    pub fn attend(&self) {
+        self.signs.was_attended.store(true, Relaxed);
+    }
+
+    /// Sees to it that a request which is left running will end, wherever the program goes.
+    pub fn leave_running(&self, context: &Context<Multi>) {
+        let thread =
+            self.started.get_or_init(|| self.start(context).unwrap_or_else(|error| end_process(error)));
+        if let Some(thread) = thread.as_ref().filter(|_| self.signs.is_parked.load(SeqCst)) {
+            thread.unpark();
+        }
+    }
+
+    fn start(&self, context: &Context<Multi>) -> unisono::Result<Option<Thread>> {
+        const ACTION: &str = "have requests advance within MPI's calls";
+        const MPIX_STREAM_NULL: c_int = 0x3c00_0000;
+        // MPICH may have a progress thread of its own.
+        if !matches!(self.driver, Driver::OpenMpi(..)) {
+            context.admit_threads();
+        }
+        let code = match self.driver {
+            // SAFETY: the function stays loaded.
+            Driver::OpenMpi(add, _) => unsafe { add(from_open_mpi) },
+            // SAFETY: as above.
+            Driver::Mpich(start) => unsafe { start(from_mpich, null_mut(), MPIX_STREAM_NULL) },
+            Driver::Thread => {
+                let (context, signs) = (context.clone(), Arc::clone(&self.signs));
+                let spawned =
+                    thread::Builder::new().name("unisono-mpi".into()).spawn(move || signs.watch(&context));
+                let handle = spawned.map_err(|cause| Error::system(ACTION, cause))?;
+                return Ok(Some(lock(&self.thread).insert(handle).thread().clone()));
+            }
+        };
+        mpi::check(code, ACTION).map(|()| None)
+    }
+
+    pub fn stop(&self) {
+        self.signs.must_stop.store(true, SeqCst);
+        if let (Driver::OpenMpi(_, remove), Some(_)) = (self.driver, self.started.get()) {
+            // SAFETY: it was registered.
+            unsafe { remove(from_open_mpi) };
+        }
+        if let Some(handle) = lock(&self.thread).take() {
+            handle.thread().unpark();
+            handle.join().ok();
+        }
+    }
+}
+
+impl Signs {
+    /// The thread's life.
+    fn watch(&self, context: &Context<Multi>) {
+        let mut idle_naps = 0;
+        while !self.must_stop.load(SeqCst) {
+            thread::park_timeout(NAP);
+            if self.running.load(Relaxed) > 0 {
+                idle_naps = 0;
+                while !self.was_attended.swap(false, Relaxed) && guard(|| context.poll()) {}
+            } else if idle_naps < NAPS_BEFORE_PARKING {
+                idle_naps += 1;
+            } else {
+                self.is_parked.store(true, SeqCst);
+                if self.running.load(SeqCst) == 0 && !self.must_stop.load(SeqCst) {
+                    thread::park();
+                }
+                self.is_parked.store(false, SeqCst);
+                idle_naps = 0;
+            }
+        }
+    }
+}
+
+/// Returns the number of events.
+extern "C" fn from_open_mpi() -> c_int {
+    Job::get().is_some_and(|job| guard(|| job.context.poll())).into()
+}
+
+/// Returns `MPIX_ASYNC_NOPROGRESS`, or at the end `MPIX_ASYNC_DONE`.
+extern "C" fn from_mpich(_: *mut c_void) -> c_int {
+    let Some(job) = Job::get() else { return 1 };
+    guard(|| job.context.poll());
+    0
+}
+
+/// A probe for a message that never comes drives all of MPI's traffic.
+#[inline(never)]
+pub fn give_mpi_a_turn() {
+    if let Some(job) = Job::get() {
+        // SAFETY: this is a thread of the program's, within a call of MPI.
+        unsafe { mpi::Iprobe(0, 0, job.private, &mut 0, job.abi.no_status()) };
+    }
+}
