@@ -1,15 +1,15 @@
 //! `unisono perf`: measures collectives, and checks their results.
 
-mod buffers;
+pub(crate) mod buffers;
 mod check;
 mod gpus;
 mod job;
-mod placement;
+pub(crate) mod placement;
 mod plan;
 mod report;
-mod timing;
+pub(crate) mod timing;
 mod values;
-mod workload;
+pub(crate) mod workload;
 
 use std::env;
 use std::ffi::OsString;
