@@ -2,6 +2,7 @@
 
 mod aggregate;
 mod exchange;
+mod exec;
 mod explain;
 mod machine;
 mod memory;
@@ -27,6 +28,8 @@ const BAD_USAGE: u8 = 2;
 enum Command {
     /// Start the ranks of a program on this node
     Run(run::Arguments),
+    /// Run an unchanged MPI program with its collectives on Unisono
+    Exec(exec::Arguments),
     /// Measure a collective over a range of sizes, and check its results
     Perf(perf::Arguments),
     /// Show what this machine offers, and why not the rest; under a launcher, compare and test the nodes
@@ -42,6 +45,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::try_parse() {
         Ok(Command::Run(arguments)) => run::main(&arguments),
+        Ok(Command::Exec(arguments)) => exec::main(&arguments),
         Ok(Command::Perf(arguments)) => perf::main(&arguments),
         Ok(Command::Probe(arguments)) => probe::main(&arguments),
         Ok(Command::Explain(arguments)) => explain::main(&arguments).map(|()| ExitCode::SUCCESS),

@@ -3,7 +3,7 @@
 mod cores;
 mod supervisor;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode, Stdio};
@@ -35,6 +35,7 @@ pub struct Arguments {
     bind: Bind,
     /// The program and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    #[arg(value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
 }
 
@@ -64,11 +65,14 @@ pub fn launch(ranks: u32, bind: Bind, command_line: &[OsString]) -> Result<ExitC
     });
     match started {
         Ok(children) => supervisor.wait_for(children),
-        Err(error) => {
-            output::note(format_args!("cannot start {}: {error}", program.display()));
-            Ok(if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { NOT_EXECUTABLE }.into())
-        }
+        Err(error) => Ok(report_not_started(program, &error)),
     }
+}
+
+/// Says why, and gives the status with which to end.
+pub fn report_not_started(program: &OsStr, error: &io::Error) -> ExitCode {
+    output::note(format_args!("cannot start {}: {error}", program.display()));
+    if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { NOT_EXECUTABLE }.into()
 }
 
 fn become_rank(launcher: Pid, mask: Option<&CpuSet>) -> io::Result<()> {

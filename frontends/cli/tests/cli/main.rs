@@ -2,6 +2,7 @@
 
 mod aggregate;
 mod arguments;
+mod exec;
 mod explain;
 mod gpus;
 mod launchers;
