@@ -4,12 +4,14 @@ use bytemuck::{Pod, Zeroable};
 use unisono_core::{Bootstrap, ContextRank, Error, ErrorKind, Result, Settings};
 
 use crate::engine::TeamState;
+use crate::stats::Wishes;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Card {
     process: u32,
-    host: [u8; 28],
+    host: [u8; 30],
+    wishes: Wishes,
 }
 
 /// One card for each rank of the context, for the sake of messages.
@@ -21,8 +23,11 @@ pub struct Directory {
 impl Directory {
     /// Introduces the ranks to each other. It fails on all of them if a setting that steers routes differs.
     pub fn exchange(bootstrap: &mut dyn Bootstrap, settings: &Settings) -> Result<Self> {
-        let card =
-            Card { process: std::process::id(), host: padded(rustix::system::uname().nodename().to_bytes()) };
+        let card = Card {
+            process: std::process::id(),
+            host: padded(rustix::system::uname().nodename().to_bytes()),
+            wishes: Wishes::of(settings),
+        };
         let policy = policy(settings);
         let record = [bytemuck::bytes_of(&card), &padded::<512>(policy.as_bytes())].concat();
         let records = bootstrap.allgather(&record)?;
@@ -46,6 +51,15 @@ impl Directory {
         self.cards.len() as u32
     }
 
+    pub fn host(&self, rank: ContextRank) -> String {
+        unpadded(&self.cards[rank.index()].host)
+    }
+
+    /// Those of each rank.
+    pub fn wishes(&self) -> impl Iterator<Item = Wishes> {
+        self.cards.iter().map(|card| card.wishes)
+    }
+
     /// Such as `rank 5 (node17, pid 3121)`.
     pub fn describe(&self, team: &TeamState, rank: ContextRank) -> String {
         self.describe_as(team.number_of(rank).map_or(rank.0, |member| member.0), rank)
@@ -57,7 +71,7 @@ impl Directory {
     }
 
     fn describe_as(&self, member: u32, rank: ContextRank) -> String {
-        let Card { process, host } = &self.cards[rank.index()];
+        let Card { process, host, .. } = &self.cards[rank.index()];
         let in_job = if member == rank.0 { String::new() } else { format!("rank {rank} of the job, ") };
         format!("rank {member} ({in_job}{}, pid {process})", unpadded(host))
     }

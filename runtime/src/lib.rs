@@ -30,6 +30,7 @@
 //! | allocate such memory together, on the host, on GPUs or in files | [`Team::heap`] |
 //! | pass GPU memory, or post on a stream | [`cuda`] |
 //! | combine for other jobs, on a DPU or a spare host | [`Aggregator`] |
+//! | see what the job did, and whom it waited for | [`Context::job_stats`], [`Context::finish`] |
 //! | save a copy on large buffers | [`Context::allocate`] |
 
 mod aggregator;
@@ -63,7 +64,9 @@ pub use event::Event;
 pub use heap::{Medium, SymmetricHeap};
 pub use log::log;
 pub use selector::{Explanation, Network, Question, Tenders, explain, explain_query, explain_reduction};
-pub use stats::{RouteStats, Stats};
+pub use stats::{
+    CacheTotals, DeclinedTotals, JobStats, RankTimes, RouteStats, RouteTotals, Stats, TrafficTotals,
+};
 pub use unisono_core::{
     Bootstrap, Complex, ContextRank, Element, Envelope, Error, ErrorKind, Finding, Kind, Layout, Located,
     LongDouble, NativeTask, Offer, Offload, Op, Provider, Query, RankMap, Repeat, Result, Scalar, Segment,

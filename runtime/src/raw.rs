@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use unisono_core::Result;
 pub use unisono_core::{Call, Data, Datatype, Integers, MemoryKind, Opaque, Operator, Shape, UserOp};
-pub use unisono_net::{Update, omit_farewells};
+pub use unisono_net::Update;
 
 use crate::cuda::Stream;
 pub use crate::engine::{Callback, Task};
@@ -26,6 +26,13 @@ impl Context<Multi> {
     pub fn admit_threads(&self) {
         self.world().shared().add_lock();
     }
+}
+
+/// For a process that is failing. It exits without a word to other nodes, which then do not fail before it has
+/// ended, and without waiting for their statistics.
+pub fn omit_farewells() {
+    crate::stats::omit_waiting();
+    unisono_net::omit_farewells();
 }
 
 impl<M: Threading> Team<M> {

@@ -53,9 +53,17 @@ pub struct Exchange {
     pub losses: Vec<(ContextRank, Loss)>,
     /// Callers that were dropped.
     pub refused: u64,
+    /// The segments and bytes that were sent again on connections that have ended.
+    resent_earlier: [u64; 2],
 }
 
 impl Connection {
+    fn add_resent(&self, sum: [u64; 2]) -> [u64; 2] {
+        let Self::Open(stream) = self else { return sum };
+        let [segments, bytes] = socket::resent(&stream.socket);
+        [sum[0] + segments, sum[1] + bytes]
+    }
+
     fn interest(&self) -> Option<(&OwnedFd, EventFlags)> {
         match self {
             Self::Calling(call, _, has_greeted) => {
@@ -91,6 +99,7 @@ impl Exchange {
             lifelines: VecDeque::new(),
             losses: Vec::new(),
             refused: 0,
+            resent_earlier: [0; 2],
         })
     }
 
@@ -109,6 +118,14 @@ impl Exchange {
 
     pub fn has_tail(&self, peer: ContextRank) -> bool {
         matches!(self.connections[peer.index()].as_deref(), Some(Connection::Open(stream)) if stream.has_tail())
+    }
+
+    /// The segments that the kernel has sent again on any connection, and their bytes.
+    pub fn resent(&self) -> [u64; 2] {
+        self.connections
+            .iter()
+            .flatten()
+            .fold(self.resent_earlier, |sum, connection| connection.add_resent(sum))
     }
 
     /// Calls the peer, unless that has been done.
@@ -181,6 +198,7 @@ impl Exchange {
     /// Returns what it replaces. That is no longer watched, since a forked child could keep it open.
     fn set(&mut self, peer: ContextRank, connection: Option<Connection>) -> Option<Connection> {
         let before = self.connections[peer.index()].take().map(|before| *before);
+        self.resent_earlier = before.iter().fold(self.resent_earlier, |sum, before| before.add_resent(sum));
         if let Some((socket, _)) = before.as_ref().and_then(Connection::interest) {
             epoll::delete(&self.events, socket).ok();
             self.lifelines.retain(|&other| other != peer);

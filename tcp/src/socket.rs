@@ -66,8 +66,24 @@ pub fn is_unanswered(socket: &OwnedFd) -> bool {
         .and(sockopt::set_tcp_keepintvl(socket, KEEPALIVE))
         .and(sockopt::set_socket_keepalive(socket, true))
         .ok();
-    // The first fields of `tcp_info`: two states, retransmissions and probes.
-    let (mut info, mut len) = ([0_u8; 4], 4);
+    // The first fields: two states, retransmissions and probes.
+    let [_, _, retransmissions, probes] = info(socket);
+    retransmissions.max(probes) >= UNANSWERED
+}
+
+/// The segments that the kernel has sent again, and their bytes. Before Linux 4.19 the bytes are zero.
+pub fn resent(socket: &OwnedFd) -> [u64; 2] {
+    /// Where `tcpi_total_retrans` and `tcpi_bytes_retrans` lie.
+    const SEGMENTS: usize = 100;
+    const BYTES: usize = 208;
+    let info: [u8; BYTES + 8] = info(socket);
+    let segments: u32 = bytemuck::pod_read_unaligned(&info[SEGMENTS..SEGMENTS + 4]);
+    [segments.into(), bytemuck::pod_read_unaligned(&info[BYTES..])]
+}
+
+/// The start of `tcp_info`. What the kernel does not have is zero.
+fn info<const LEN: usize>(socket: &OwnedFd) -> [u8; LEN] {
+    let (mut info, mut len) = ([0_u8; LEN], LEN as libc::socklen_t);
     // SAFETY: the kernel writes no more than `len` bytes.
     unsafe {
         libc::getsockopt(
@@ -78,8 +94,7 @@ pub fn is_unanswered(socket: &OwnedFd) -> bool {
             &mut len,
         )
     };
-    let [_, _, retransmissions, probes] = info;
-    retransmissions.max(probes) >= UNANSWERED
+    info
 }
 
 /// Whether the other node has acknowledged all that was written.

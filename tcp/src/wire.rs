@@ -175,7 +175,12 @@ impl Wire for Tcp {
     }
 
     fn traffic(&self) -> Vec<Traffic> {
-        let rows = [("stream", self.sent), ("copied", self.copied), ("refused", [self.exchange.refused, 0])];
+        let rows = [
+            ("stream", self.sent),
+            ("copied", self.copied),
+            ("refused", [self.exchange.refused, 0]),
+            ("resent", self.exchange.resent()),
+        ];
         rows.map(|(mechanism, [messages, bytes])| Traffic {
             transport: Self::NAME,
             mechanism,

@@ -60,6 +60,8 @@ pub fn finalize() -> Result<()> {
     *depth -= 1;
     if *depth == 0 {
         tear_down()?;
+        // It warns of a trace that cannot be written, which is no reason to fail the job.
+        pe.context.finish().ok();
         // SAFETY: no routine may run beside the last finalization, or after it.
         drop(unsafe { state::withdraw() });
     }

@@ -72,7 +72,10 @@ impl Context {
 }
 
 fn connect(bootstrap: &mut OutOfBand, config: &Config, thread_mode: u32) -> Result<Runtime> {
-    let builder = unisono::Context::builder().settings(config.settings.clone()).bootstrap(bootstrap);
+    let mut settings = config.settings.clone();
+    // Each process has such a context, and its teams' own must get the trace's name.
+    settings.trace.take_if(|_| bootstrap.is_absent());
+    let builder = unisono::Context::builder().settings(settings).bootstrap(bootstrap);
     match thread_mode {
         abi::THREAD_MULTIPLE => builder.build_multi(),
         // SAFETY: in the other modes the caller promises to make one call at a time.

@@ -75,6 +75,10 @@ impl OutOfBand {
     pub unsafe fn new(oob: Option<OobColl>) -> Self {
         Self(oob)
     }
+
+    pub fn is_absent(&self) -> bool {
+        self.0.is_none()
+    }
 }
 
 impl Bootstrap for OutOfBand {

@@ -2,23 +2,21 @@ use std::marker::PhantomData;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Once, PoisonError};
 use std::thread::{self, JoinHandle};
-use std::time::Instant;
 
-use unisono_core::settings::{LogLevel, Statistics};
+use unisono_core::settings::LogLevel;
 use unisono_core::{
     Bootstrap, Channel, Element, Error, Kind, Provider, RankMap, Result, Settings, Transport,
 };
-use unisono_memory::Leavers;
 use unisono_reduce::HostCompute;
 use unisono_shm::Heap;
 
 use super::{SharedBuffer, Team};
 use crate::directory::Directory;
 use crate::engine::Engine;
-use crate::log::{self, log};
+use crate::log::log;
 use crate::onesided::Atlas;
 use crate::shared::{Hook, Shared};
-use crate::{Stats, backends, launch, selector};
+use crate::{Stats, backends, launch, selector, stats};
 
 /// Which threads may use a context: [`Single`] or [`Multi`].
 pub trait Threading: sealed::Sealed + 'static {}
@@ -234,25 +232,24 @@ impl<'a> Builder<'a> {
         let heap = Arc::clone(transports.shm.heap());
         let network = transports.across_nodes().map_or("no network", |network| network.name);
 
-        let (compute, crowding, epoch) =
-            (HostCompute::new(), transports.capabilities().link.crowding, Instant::now());
+        let (compute, crowding) = (HostCompute::new(), transports.capabilities().link.crowding);
         let (rank, size, isa) = (directory.me, directory.size(), compute.isa());
         log(
             settings.log,
             LogLevel::Info,
             format_args!("rank {rank} of {size}: {isa} kernels, {crowding:.1} ranks a core, {network}"),
         );
-        let (has_thread, prints_stats) = (settings.progress_thread, settings.stats == Statistics::All);
+        let has_thread = settings.progress_thread;
         let accelerator = backends::accelerator(&settings, &transports);
-        let mut engine =
-            Engine::new(transports, compute, Box::new(move || epoch.elapsed()), directory, settings);
+        let mut engine = Engine::new(transports, compute, Box::new(stats::monotonic), directory, settings);
         (engine.providers, engine.offloads) = (providers, offloads);
         engine.attach(accelerator);
         engine.cache = Some(engine.transport().shm.cache().clone());
         let world = engine.make_team("world".into(), RankMap::whole(size), Channel::default().derive(0))?;
         let shared = Arc::new(Shared::new(engine, is_shared, hook));
-        let owner = Owner::new(shared, heap, has_thread, prints_stats)?;
-        Ok(Context { world: Team::new(owner, world) })
+        let owner = Owner::new(shared, heap, has_thread)?;
+        let context = Context { world: Team::new(owner, world) };
+        stats::begin(&context).map(|()| context)
     }
 }
 
@@ -273,18 +270,8 @@ pub(crate) struct Owner {
     background: Mutex<Option<(JoinHandle<()>, Arc<AtomicBool>)>>,
 }
 
-/// The contexts that have yet to print their statistics.
-static UNREPORTED: Leavers<Shared> = Leavers::new(at_exit);
-
-extern "C" fn at_exit() {
-    report(None);
-}
-
 impl Owner {
-    fn new(shared: Arc<Shared>, heap: Arc<Heap>, has_thread: bool, prints_stats: bool) -> Result<Arc<Self>> {
-        if prints_stats {
-            UNREPORTED.add(&shared);
-        }
+    fn new(shared: Arc<Shared>, heap: Arc<Heap>, has_thread: bool) -> Result<Arc<Self>> {
         let owner = Self { shared, heap, atlas: Arc::default(), background: Mutex::default() };
         if has_thread {
             owner.start_progress_thread()?;
@@ -320,15 +307,6 @@ impl Drop for Owner {
         }
         let patience = self.shared.hold().settings.stall_warning;
         self.shared.wait(patience, || self.shared.hold().owes_no_message().then_some(()));
-        report(Some(&self.shared));
-    }
-}
-
-fn report(only: Option<&Arc<Shared>>) {
-    for shared in UNREPORTED.take(only) {
-        // SAFETY: either this is the context's last handle, or the program is exiting and has done with it.
-        if let Some(engine) = unsafe { shared.try_hold() } {
-            log::print(&engine.stats().to_string());
-        }
+        stats::report(Some(&self.shared));
     }
 }

@@ -13,6 +13,7 @@ mod persistent;
 mod posted;
 mod request;
 mod splits;
+mod statistics;
 mod stub;
 mod team;
 mod window;

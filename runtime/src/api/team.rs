@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use unisono_algorithms::Algorithm;
-use unisono_core::{Call, ContextRank, Error, Offload, Result, TeamRank, Tender};
+use unisono_core::{Call, Channel, ContextRank, Error, Offload, Result, TeamRank, Tender};
 
 use super::context::Owner;
 use super::{Collective, Members, Single, Stub, Threading};
@@ -165,6 +165,12 @@ impl<M: Threading> Team<M> {
         let pair = Self::new(Arc::clone(&self.inner.owner), state.for_messages_of(parent));
         pairs.insert(ends, Arc::clone(&pair.inner));
         Ok(pair)
+    }
+
+    /// A team of the same members for the library's own calls, on a channel that they all know.
+    pub(crate) fn twin(&self, name: &str, channel: Channel) -> Result<Self> {
+        let state = self.shared().hold().make_team(name.into(), self.state().members.clone(), channel)?;
+        Ok(Self::new(Arc::clone(&self.inner.owner), state))
     }
 
     /// A member's rank in the job.

@@ -12,7 +12,7 @@ use unisono_core::{Call, Channel, Compute, Desk, Errand, Transport};
 
 use super::task::Task;
 use super::{Engine, TeamState};
-use crate::executor::{Outcome, Progress, Whole};
+use crate::executor::{Outcome, Progress};
 
 /// A script, and the collectives that it waits for.
 pub struct Company<R> {
@@ -131,7 +131,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         // SAFETY: the team keeps its crews, the box keeps the call in place, and the task is written on success.
         let mut task =
             unsafe { self.prepare(&*crew, &child.call, &mut place).map(drop).map(|()| place.assume_init()) }?;
-        task.resume((key, Whole::at_start(self.is_hot(&task.plan))));
+        task.resume((key, self.first_step(&task.plan)));
         self.extra(&mut task).is_errand = true;
         child.task = Some(task);
         Ok(child)

@@ -152,7 +152,8 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         match (unsafe { self.follow(task.team(), company, &mut progress) }?.transpose()?, mission.forced) {
             (None, _) => Ok(Some(progress)),
             (Some(Verdict::Ran(route)), _) => {
-                self.stats.reassign(task.plan.choice.row as usize, route, task.plan.envelope.bytes);
+                let row = self.stats.reassign(task.plan.choice.row as usize, route, task.plan.envelope.bytes);
+                self.extra(task).watch.row_taken = Some(row as u32);
                 Ok(Some(Progress::Finished))
             }
             (Some(Verdict::Declined(reason)), Some(name)) => {

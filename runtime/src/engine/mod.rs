@@ -9,6 +9,7 @@ mod meeting;
 mod memo;
 mod messages;
 mod mission;
+mod observing;
 mod planning;
 mod repertoire;
 mod roll_call;
@@ -28,14 +29,14 @@ use std::time::Duration;
 
 use unisono_core::{
     Accelerator, Channel, Compute, ContextRank, Error, ErrorKind, Provider, RankMap, Result, Settings,
-    Transport,
+    Traffic, Transport,
 };
 use unisono_memory::RegistrationCache;
 
 use crate::directory::Directory;
 use crate::event::Event;
 use crate::executor::{Executor, Fault, Outcome, Progress};
-use crate::stats::Stats;
+use crate::stats::{Observer, Stats};
 use lines::Lines;
 pub use meeting::Occasion;
 pub use memo::Form;
@@ -67,6 +68,10 @@ pub struct Engine<T, C> {
     directory: Directory,
     clock: Clock,
     stats: Stats,
+    /// Present while the job keeps statistics or a trace.
+    pub observer: Option<Box<Observer>>,
+    /// What has been sent for their sake.
+    own_traffic: Vec<Traffic>,
     memo: Memo,
     repertoires: Repertoires,
     lines: Lines,
@@ -99,6 +104,8 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             bookings: Lines::default(),
             offloads: Offloads::new(|_| Err("this context has no back end for it".to_owned())),
             stats: Stats { rank: directory.me, ..Stats::default() },
+            observer: None,
+            own_traffic: Vec::new(),
             awaited: Vec::with_capacity(directory.size().min(1024) as usize),
             reviewed: Duration::ZERO,
             polled: Duration::ZERO,
@@ -118,14 +125,6 @@ impl<T: Transport, C: Compute> Engine<T, C> {
     /// Lets calls have buffers in a device's memory.
     pub fn attach(&mut self, accelerator: Box<dyn Accelerator>) {
         self.executor.packer.accelerator = Some(accelerator);
-    }
-
-    pub fn stats(&self) -> Stats {
-        let cache = self.cache.as_ref().map(|cache| cache.stats()).unwrap_or_default();
-        let mut traffic = self.transport().traffic();
-        traffic.extend(self.executor.packer.accelerator.iter().flat_map(|device| device.traffic()));
-        traffic.extend(self.offloads.providers().flat_map(|provider| provider.traffic()));
-        Stats { traffic, cache, ..self.stats.clone() }
     }
 
     pub fn note_declined(&mut self, collective: String, reason: String) {
@@ -312,6 +311,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             if gate.is_some() {
                 self.record(&task.plan.envelope, &task.plan);
             }
+            self.observe_start(task);
         }
         // SAFETY: the caller's promise.
         unsafe {
@@ -356,6 +356,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
     fn conclude(&mut self, task: &mut Task, outcome: Outcome<()>) -> Result<()> {
         // The report goes out first, so that a peer whose loan is revoked finds the reason.
         let outcome = outcome.map_err(|fault| self.fail(task, *fault));
+        self.observe_end(task, outcome.is_err());
         // A call that all members declined has left nothing behind.
         self.clean_up(task, outcome.is_err() && task.team().failure.get().is_some());
         task.extra.iter_mut().for_each(|extra| extra.gate = None);

@@ -107,8 +107,18 @@ impl<T: Transport, C: Compute> Engine<T, C> {
 
     /// Whether a call begins on the hot path.
     #[inline(always)]
-    pub(super) fn is_hot(&self, plan: &Plan) -> bool {
-        plan.is_whole && plan.geometry.block_bytes < self.transport().shortest_loan(None)
+    fn is_hot(&self, plan: &Plan) -> bool {
+        plan.is_hot && self.is_copied(plan)
+    }
+
+    /// Where a call stands that begins as a task.
+    pub(super) fn first_step(&self, plan: &Plan) -> Whole {
+        Whole::at_start(plan.is_whole && self.is_copied(plan))
+    }
+
+    #[inline(always)]
+    fn is_copied(&self, plan: &Plan) -> bool {
+        plan.geometry.block_bytes < self.transport().shortest_loan(None)
     }
 
     /// Numbers a [hot](Engine::is_hot) call and takes its steps. If one must wait, says how far it got.
@@ -142,6 +152,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
     #[inline(never)]
     unsafe fn start_in_full(&mut self, task: &mut Task, spins: u32) -> Poll<Result<()>> {
         self.number(task)?;
+        self.observe_start(task);
         // SAFETY: the caller's promise.
         match unsafe { self.advance(task, if self.queue.is_empty() { spins } else { 0 }) } {
             Ok(Progress::Moved | Progress::Stuck) => Poll::Pending,
@@ -160,7 +171,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
     }
 
     pub(super) fn assign(&mut self, task: &mut Task, key: Key) {
-        task.resume((key, Whole::at_start(self.is_hot(&task.plan))));
+        task.resume((key, self.first_step(&task.plan)));
         if task.plan.geometry.on_device {
             self.lines.join(&key);
         }

@@ -54,6 +54,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         if !task.is_captured() {
             return false;
         }
+        self.observe_end(task, false);
         self.clean_up(task, false);
         self.extra(task).gate.iter_mut().for_each(|gate| gate.open());
         let key = task.plan.envelope.key;

@@ -4,7 +4,7 @@ use std::ptr::NonNull;
 use std::thread::Thread;
 use std::time::Duration;
 
-use unisono_core::{Call, Envelope, Gate, Key, NativeTask, Result};
+use unisono_core::{Call, ContextRank, Envelope, Gate, Key, NativeTask, Result};
 
 use super::mission::Mission;
 use super::routes::{Choice, Wish};
@@ -12,6 +12,7 @@ use super::team::TeamState;
 use crate::arguments::Geometry;
 use crate::event::Event;
 use crate::executor::{Pipeline, Program, Seat, Whole, Work};
+use crate::stats::Lane;
 
 /// Tells the owner of a task that it has ended. It is called without the engine held.
 pub type Callback = unsafe fn(NonNull<Task>, Result<()>);
@@ -37,6 +38,8 @@ pub struct Plan {
     pub envelope: Envelope,
     /// It [suits](Whole::suits) the hot path.
     pub is_whole: bool,
+    /// And it is not observed, so it need not become a task.
+    pub is_hot: bool,
 }
 
 impl Plan {
@@ -87,7 +90,7 @@ pub enum Stage {
     Gated(Vec<Event>),
 }
 
-/// Times on the engine's clock. None is read until the task first has to wait.
+/// How a task is faring. Its times are on the engine's clock, and none is read until it first has to wait.
 #[derive(Clone, Copy, Default)]
 pub struct Watch {
     pub first_wait: Option<Duration>,
@@ -96,6 +99,12 @@ pub struct Watch {
     pub has_warned: bool,
     /// How many inspections in a row have found that a member which it waits for has left.
     pub absences: u32,
+    /// The peer without which it cannot take its next step, once it has been stuck for a while.
+    pub needs: Option<ContextRank>,
+    /// Present while it is observed.
+    pub lane: Option<Lane>,
+    /// Its row in the statistics, if it took another route than its plan's.
+    pub row_taken: Option<u32>,
 }
 
 impl Task {
@@ -127,6 +136,10 @@ impl Task {
     pub(crate) fn split(&mut self) -> Option<(Work<'_>, &mut Whole, Option<&mut Extra>)> {
         let work = self.plan.work(self.team(), self.call(), &self.plan.envelope)?;
         Some((work, &mut self.whole, self.extra.as_deref_mut()))
+    }
+
+    pub(super) fn watch(&self) -> Option<Watch> {
+        self.extra.as_ref().map(|extra| extra.watch)
     }
 
     /// Whether it must [settle](super::booking) its route before it goes on.

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::fmt;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use unisono_algorithms::{Algorithm, Position};
@@ -52,6 +53,16 @@ pub enum Name {
     Members,
 }
 
+impl Name {
+    fn spelt(&self, members: &RankMap) -> String {
+        match self {
+            Self::Given(name) => name.clone(),
+            Self::Id(id) => format!("id {id}"),
+            Self::Members => members.to_string(),
+        }
+    }
+}
+
 impl From<&str> for Name {
     fn from(name: &str) -> Self {
         Self::Given(name.to_owned())
@@ -86,6 +97,7 @@ pub struct TeamState {
     pub crews: RefCell<FxHashMap<Channel, Box<TeamState>>>,
     /// Of each offloaded route that it has wanted.
     pub trials: RefCell<FxHashMap<Algorithm, Trial>>,
+    label: OnceCell<Arc<str>>,
     sequence: Cell<u32>,
     tagged: RefCell<FxHashMap<u32, u32>>,
 }
@@ -113,9 +125,15 @@ impl TeamState {
             slot: OnceCell::new(),
             crews: RefCell::default(),
             trials: RefCell::default(),
+            label: OnceCell::new(),
             sequence: Cell::new(0),
             tagged: RefCell::default(),
         }
+    }
+
+    /// Its name in a trace.
+    pub fn label(&self) -> Arc<str> {
+        Arc::clone(self.label.get_or_init(|| self.name.spelt(&self.members).into()))
     }
 
     /// Fails if no member takes such a call on this team.
@@ -182,11 +200,7 @@ impl TeamState {
 
 impl fmt::Display for TeamState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name: &dyn fmt::Display = match &self.name {
-            Name::Given(name) => name,
-            Name::Id(id) => &format!("id {id}"),
-            Name::Members => &self.members,
-        };
+        let name = self.name.spelt(&self.members);
         if self.whole.is_some() {
             return write!(f, "the way {name}");
         }

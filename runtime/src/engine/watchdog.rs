@@ -59,9 +59,13 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         } else if stuck >= PATIENCE {
             self.await_peers(task)?;
         }
+        if stuck >= PATIENCE {
+            self.observe_wait(task, now);
+        }
         if must_warn && !team.has_warned.replace(true) {
             let message =
                 format!("{} has waited {:.0?} for {}", task.place(), stuck, self.describe_awaited(task));
+            self.save_trace();
             log(self.settings.log, LogLevel::Warn, message);
         }
         match task.call().timeout.or(self.settings.timeout) {
@@ -143,12 +147,13 @@ impl<T: Transport, C: Compute> Engine<T, C> {
     fn await_peers(&mut self, task: &mut Task) -> Outcome<()> {
         self.awaited.clear();
         self.gather_awaited(task)?;
+        self.extra(task).watch.needs = self.awaited.first().copied();
         self.awaited.sort_unstable();
         self.awaited.dedup();
         Ok(())
     }
 
-    /// Adds to it.
+    /// Adds to it, in the order in which the task needs them.
     pub(super) fn gather_awaited(&mut self, task: &mut Task) -> Outcome<()> {
         if task.must_book() {
             return self.await_trials(task.team());

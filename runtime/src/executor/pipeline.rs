@@ -176,19 +176,21 @@ impl Pipeline {
         work: &Work<'_>,
         awaited: &mut Vec<ContextRank>,
     ) -> Outcome<()> {
-        let (oldest, transport) = (self.oldest_fragment(), &mut executor.mailbox.transport);
-        let outstanding = self.books.loans.iter().filter(|(peer, loan)| !transport.is_returned(*peer, loan));
-        awaited.extend(outstanding.map(|(peer, _)| *peer));
+        let oldest = self.oldest_fragment();
         let cursor = self.cursors.iter_mut().find(|cursor| cursor.fragment == oldest);
         match cursor.filter(|_| oldest < self.buffers.fragments) {
             Some(cursor) => Turn { executor, work, buffers: &self.buffers, books: &mut self.books, cursor }
-                .await_peers(awaited),
+                .await_peers(awaited)?,
             None => {
                 let seat = self.books.seat.as_ref().filter(|_| self.books.loans.is_empty());
                 seat.inspect(|seat| seat.conduit.borrow_mut().awaited(&work.envelope.key, awaited));
-                Ok(())
             }
         }
+        // They come last, since a borrower may itself be waiting for what this rank waits for.
+        let transport = &mut executor.mailbox.transport;
+        let outstanding = self.books.loans.iter().filter(|(peer, loan)| !transport.is_returned(*peer, loan));
+        awaited.extend(outstanding.map(|(peer, _)| *peer));
+        Ok(())
     }
 
     /// Ends the call early. Afterwards nothing reads or writes its buffers on our behalf.

@@ -17,8 +17,10 @@ mod lost_ranks;
 mod mismatches;
 mod multicast;
 mod providers;
+mod statistics;
 mod strangers;
 mod teams;
+mod traces;
 mod triggers;
 mod unasked;
 

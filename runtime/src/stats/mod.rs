@@ -1,4 +1,14 @@
-//! What a context has done, for `UNISONO_STATS` and for programs that want proof of a route.
+//! What a context has done: each rank's counters, their sums over the job, and its trace.
+
+mod beginning;
+mod clock;
+mod collection;
+mod ending;
+mod job;
+mod observer;
+mod summary;
+mod trace;
+mod waits;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -6,8 +16,17 @@ use std::fmt;
 use unisono_core::{ContextRank, Kind, Traffic};
 use unisono_memory::CacheStats;
 
+pub use beginning::{Wishes, begin};
+pub use clock::monotonic;
+pub use ending::{finish, omit_waiting, report};
+pub use job::{CacheTotals, DeclinedTotals, JobStats, RankTimes, RouteTotals, TrafficTotals};
+pub use job::{Report, Tally, decode, encode};
+pub use observer::{Lane, Observer, Subject};
+pub use trace::Ending;
+
 /// A caller that makes up reasons must not make the table grow without end.
 const MOST_REASONS: usize = 256;
+const OTHER_REASONS: &str = "other reasons";
 
 /// The calls of one collective on one route.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,10 +65,11 @@ impl Stats {
         })
     }
 
-    /// Moves a call from the route on which it was counted to the one that it took.
-    pub(crate) fn reassign(&mut self, row: usize, route: &str, bytes: u64) {
+    /// Moves a call from the route on which it was counted to the one that it took, whose row it returns.
+    pub(crate) fn reassign(&mut self, row: usize, route: &str, bytes: u64) -> usize {
         let taken = self.row(self.routes[row].kind, route);
         self.recount(row, Some(taken), bytes);
+        taken
     }
 
     /// The same, by rows. A call that took no route is no longer counted.
@@ -65,7 +85,7 @@ impl Stats {
     pub(crate) fn decline(&mut self, collective: String, reason: String) {
         let mut key = (collective, reason);
         if self.declined.len() >= MOST_REASONS && !self.declined.contains_key(&key) {
-            key.1 = "other reasons".to_owned();
+            key.1 = OTHER_REASONS.to_owned();
         }
         *self.declined.entry(key).or_default() += 1;
     }
