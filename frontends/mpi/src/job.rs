@@ -147,6 +147,7 @@ unsafe extern "C" fn finish(_: Handle, _: c_int, _: *mut c_void, _: *mut c_void)
         // A rank that left at once would look lost to those that still wait for something else. If one has
         // died, the calls that needed it have said so.
         world.close().ok();
+        job.context.finish().ok();
         job.progress.stop();
         // SAFETY: no other call runs, and none will find the job.
         unsafe {
