@@ -24,3 +24,8 @@ pub fn build(shell: &Shell, profile: &str, names: &[String]) -> Result<Vec<PathB
     };
     names.iter().map(find).collect()
 }
+
+/// What cargo says of the workspace.
+pub fn metadata(shell: &Shell) -> Result<Value> {
+    Ok(serde_json::from_str(&cmd!(shell, "cargo metadata --no-deps --format-version 1").read()?)?)
+}

@@ -1,62 +1,62 @@
-//! Builds the command, the drop-in for UCC and the OpenSHMEM library, and puts them under a prefix.
+//! Puts the command, the C libraries, the man pages and the completions under a prefix.
 
 use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
-use std::{fs, io, process};
+use std::path::Path;
 
 use anyhow::{Context, Result};
-use serde_json::Value;
 use xshell::{Shell, cmd};
 
-const SONAME: &str = "libucc.so.1";
+use crate::files::{copy, copy_all, replace, write};
+use crate::options;
+use crate::products::Products;
+
+pub const COMMAND: &str = "bin/unisono";
+/// In a folder of its own, so that it hides the real UCC only from jobs that ask for it.
+const DROP_IN: &str = "lib/unisono/libucc.so.1";
+const MPI: &str = "libunisono_mpi.so";
 const SHMEM: &str = "libunisono_shmem.so";
+/// Each shell, and the file under `share` in which it looks.
+const COMPLETIONS: [(&str, &str); 3] = [
+    ("bash", "bash-completion/completions/unisono"),
+    ("zsh", "zsh/site-functions/_unisono"),
+    ("fish", "fish/vendor_completions.d/unisono.fish"),
+];
 
-/// The prefix, and the features if any are named. A value follows a space or `=`.
-fn parse<'a>(options: &[&'a str]) -> Option<(&'a str, Option<&'a str>)> {
-    let words: Vec<_> = options
-        .iter()
-        .flat_map(|word| word.splitn(if word.starts_with("--") { 2 } else { 1 }, '='))
-        .collect();
-    match words[..] {
-        ["--prefix", prefix] => Some((prefix, None)),
-        ["--prefix", prefix, "--features", features] | ["--features", features, "--prefix", prefix] => {
-            Some((prefix, Some(features)))
-        }
-        _ => None,
-    }
-}
-
-pub fn run(shell: &Shell, options: &[&str]) -> Result<()> {
-    let (prefix, features) =
-        parse(options).with_context(|| format!("cannot understand the arguments\n{}", crate::USAGE))?;
-    let prefix = std::path::absolute(prefix).context("--prefix needs a directory")?;
+pub fn run(shell: &Shell, words: &[&str]) -> Result<()> {
+    let [prefix, features, profile] = options::parse(words, ["--prefix", "--features", "--profile"])?;
+    let prefix = std::path::absolute(prefix.context("say where, with --prefix DIR")?)?;
     // A prefix that cannot be made should fail before the long build.
     shell.create_dir(&prefix)?;
-    let packages =
-        ["unisono-cli", "unisono-ucc", "unisono-shmem"].into_iter().flat_map(|name| ["--package", name]);
-    let features = features.into_iter().flat_map(|features| ["--features", features]);
-    let messages = cmd!(
-        shell,
-        "cargo build --release {packages...} {features...} --message-format json-render-diagnostics"
-    )
-    .read()?;
+    lay_out(shell, &Products::build(shell, profile.unwrap_or("release"), features)?, &prefix)?;
+    let prefix = prefix.display();
+    println!(
+        "Unisono is in {prefix}.\n\
+         To run an MPI program's collectives on it:\n  \
+         mpirun {prefix}/{COMMAND} exec PROGRAM\n\
+         To build an OpenSHMEM program:\n  \
+         cc PROGRAM.c $(PKG_CONFIG_PATH={prefix}/lib/pkgconfig pkg-config --cflags --libs unisono-shmem)"
+    );
+    Ok(())
+}
 
-    // In a folder of its own, so that it hides the real UCC only from jobs that ask for it.
-    let library = prefix.join("lib/unisono").join(SONAME);
-    copy(&artifact(&messages, "unisono")?, &prefix.join("bin/unisono"))?;
-    copy(&artifact(&messages, "libucc.so")?, &library)?;
-    replace(&library.with_file_name("libucc.so"), |link| symlink(SONAME, link))?;
-    install_shmem(&artifact(&messages, SHMEM)?, &generated(&messages, "unisono-shmem")?, &prefix)?;
-    println!(
-        "\nTo run an MPI program's collectives on Unisono:\n  \
-         mpirun -x LD_PRELOAD={} --mca coll_ucc_enable 1 --mca coll_ucc_priority 100 PROGRAM",
-        library.display()
-    );
-    println!(
-        "To build an OpenSHMEM program:\n  \
-         cc PROGRAM.c $(PKG_CONFIG_PATH={} pkg-config --cflags --libs unisono-shmem)",
-        prefix.join("lib/pkgconfig").display()
-    );
+/// No file names the prefix, so that may be moved.
+pub fn lay_out(shell: &Shell, products: &Products, prefix: &Path) -> Result<()> {
+    let command = products.file("unisono")?;
+    copy(command, &prefix.join(COMMAND))?;
+    copy(products.file(MPI)?, &prefix.join("lib").join(MPI))?;
+    let drop_in = prefix.join(DROP_IN);
+    copy(products.file("libucc.so")?, &drop_in)?;
+    replace(&drop_in.with_extension(""), |link| symlink(drop_in.file_name().unwrap_or_default(), link))?;
+    install_shmem(products.file(SHMEM)?, products.generated("unisono-shmem")?, prefix)?;
+
+    let pages = prefix.join("share/man/man1");
+    cmd!(shell, "{command} manual {pages}").quiet().run()?;
+    for (name, place) in COMPLETIONS {
+        write(
+            &prefix.join("share").join(place),
+            cmd!(shell, "{command} completions {name}").output()?.stdout,
+        )?;
+    }
     Ok(())
 }
 
@@ -64,65 +64,12 @@ pub fn run(shell: &Shell, options: &[&str]) -> Result<()> {
 fn install_shmem(library: &Path, generated: &Path, prefix: &Path) -> Result<()> {
     copy(library, &prefix.join("lib").join(SHMEM))?;
     copy(&generated.join("unisono-shmem.pc"), &prefix.join("lib/pkgconfig/unisono-shmem.pc"))?;
-    copy_folder(&generated.join("include"), &prefix.join("include/unisono"))
-}
-
-fn parsed(messages: &str) -> impl Iterator<Item = Value> {
-    messages.lines().filter_map(|line| serde_json::from_str(line).ok())
-}
-
-/// Where cargo says that a package's build script has put its files.
-fn generated(messages: &str, package: &str) -> Result<PathBuf> {
-    let mark = format!("#{package}@");
-    let mut ours = parsed(messages)
-        .filter(|message| message["package_id"].as_str().is_some_and(|id| id.contains(&mark)));
-    ours.find_map(|message| message["out_dir"].as_str().map(PathBuf::from))
-        .with_context(|| format!("cargo did not run the build script of {package}"))
-}
-
-/// Where cargo says that it put a file, which depends on its target directory and configuration.
-fn artifact(messages: &str, name: &str) -> Result<PathBuf> {
-    let files = parsed(messages).filter_map(|mut message| message.get_mut("filenames").map(Value::take));
-    let mut paths = files.filter_map(|list| serde_json::from_value::<Vec<PathBuf>>(list).ok()).flatten();
-    paths.find(|path| path.ends_with(name)).with_context(|| format!("cargo did not build {name}"))
-}
-
-pub fn copy(from: &Path, to: &Path) -> Result<()> {
-    replace(to, |temporary| fs::copy(from, temporary).map(drop))
-}
-
-fn copy_folder(from: &Path, to: &Path) -> Result<()> {
-    for entry in fs::read_dir(from).with_context(|| format!("cannot read {}", from.display()))? {
-        let name = entry?.file_name();
-        let (from, to) = (from.join(&name), to.join(&name));
-        if from.is_dir() { copy_folder(&from, &to) } else { copy(&from, &to) }?;
-    }
-    Ok(())
-}
-
-/// Makes the file under another name and renames it, so that a job which has the old one mapped keeps it.
-fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
-    let temporary = path.with_file_name(format!(".install-{}", process::id()));
-    path.parent()
-        .map_or(Ok(()), fs::create_dir_all)
-        .and_then(|()| make(&temporary))
-        .and_then(|()| fs::rename(&temporary, path))
-        .inspect_err(|_| _ = fs::remove_file(&temporary))
-        .with_context(|| format!("cannot install {}", path.display()))?;
-    println!("installed {}", path.display());
-    Ok(())
+    copy_all(&generated.join("include"), &prefix.join("include/unisono"))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn options_come_in_either_form_and_order() {
-        assert_eq!(parse(&["--prefix", "/a=b"]), Some(("/a=b", None)));
-        assert_eq!(parse(&["--features", "sharp", "--prefix=/a=b"]), Some(("/a=b", Some("sharp"))));
-        assert_eq!(parse(&["--features=sharp"]), None);
-    }
 
     #[test]
     fn openshmem_is_laid_out_as_its_file_for_pkg_config_expects() {
@@ -139,21 +86,10 @@ mod tests {
         let message = |name, out: &Path| serde_json::json!({ "package_id": format!("path+file:///src#{name}@0.1.0"), "out_dir": out });
         let messages = format!("{}\n{}", message("unisono-shm", &prefix), message("unisono-shmem", &out));
 
-        install_shmem(&out.join("built.so"), &generated(&messages, "unisono-shmem").unwrap(), &prefix)
-            .unwrap();
+        let products = Products::from_messages(&messages);
+        install_shmem(&out.join("built.so"), products.generated("unisono-shmem").unwrap(), &prefix).unwrap();
         for (from, to) in places {
-            assert_eq!(fs::read_to_string(prefix.join(to)).unwrap(), from);
+            assert_eq!(shell.read_file(prefix.join(to)).unwrap(), from);
         }
-    }
-
-    #[test]
-    fn a_reader_of_the_old_file_keeps_it() {
-        let folder = Shell::new().unwrap().create_temp_dir().unwrap();
-        let path = folder.path().join("lib").join(SONAME);
-        replace(&path, |file| fs::write(file, "old")).unwrap();
-        let reader = fs::File::open(&path).unwrap();
-        replace(&path, |file| fs::write(file, "new")).unwrap();
-        assert_eq!(io::read_to_string(reader).unwrap(), "old");
-        assert_eq!(fs::read_to_string(&path).unwrap(), "new");
     }
 }

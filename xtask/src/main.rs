@@ -1,12 +1,16 @@
-//! Tests and installs Unisono: `cargo xtask test` and `cargo xtask install`.
+//! Tests and installs Unisono: `cargo xtask test`, `install` and `dist`.
 
 mod binaries;
 mod conda;
 mod debian;
+mod dist;
+mod files;
 mod gpu_check;
 mod install;
 mod launchers;
 mod networks;
+mod options;
+mod products;
 mod ptx;
 mod summary;
 mod tiers;
@@ -19,10 +23,12 @@ use anyhow::{Result, bail};
 use xshell::Shell;
 
 const USAGE: &str = "\
-usage: cargo xtask test [TIER...]       tiers: lint, ptx, rust, mpi, namespaces, rdma, launchers (the default set), aarch64, sharp
+usage: cargo xtask test [TIER...]       tiers: lint, ptx, rust, mpi, namespaces, rdma, launchers, archive (the default set),
+                                        aarch64, sharp, dist
        cargo xtask ptx                  compiles the GPU kernels again
        cargo xtask gpu-check --out DIR  builds one binary that tests and measures a machine's GPUs
-       cargo xtask install --prefix DIR [--features sharp]";
+       cargo xtask install --prefix DIR [--features sharp] [--profile dev]
+       cargo xtask dist [--out DIR] [--features sharp] [--profile dev]    makes a relocatable archive";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = env::args().skip(1).collect();
@@ -48,6 +54,7 @@ fn run(arguments: &[&str]) -> Result<()> {
         ["ptx"] => ptx::regenerate(&shell)?,
         ["gpu-check", "--out", directory] => gpu_check::build(&shell, directory)?,
         ["install", options @ ..] => install::run(&shell, options)?,
+        ["dist", options @ ..] => dist::run(&shell, options)?,
         _ => bail!("cannot understand the arguments\n{USAGE}"),
     }
     Ok(())

@@ -1,7 +1,6 @@
 //! The tiers that cross nodes: verbs on real NICs or in a virtual machine, and TCP and UDP in network namespaces.
 
 use anyhow::Result;
-use serde_json::Value;
 use xshell::{Shell, cmd};
 
 use crate::summary::skip;
@@ -62,8 +61,7 @@ fn has_active_port(shell: &Shell) -> bool {
 
 /// The names of a package's integration tests.
 fn test_targets(shell: &Shell, package: &str) -> Result<Vec<String>> {
-    let metadata: Value =
-        serde_json::from_str(&cmd!(shell, "cargo metadata --no-deps --format-version 1").read()?)?;
+    let metadata = binaries::metadata(shell)?;
     let packages = metadata["packages"].as_array().into_iter().flatten();
     let targets =
         packages.filter(|found| found["name"] == package).filter_map(|found| found["targets"].as_array());

@@ -5,6 +5,7 @@ use std::env;
 use anyhow::{Context, Result};
 use xshell::{Cmd, Shell, cmd};
 
+use crate::dist::check;
 use crate::networks::{self, OVER_VERBS};
 use crate::summary::require;
 use crate::{conda, debian};
@@ -24,8 +25,10 @@ const TIERS: &[Tier] = &[
     Tier { name: "namespaces", is_default: true, run: networks::namespaces },
     Tier { name: "rdma", is_default: true, run: networks::rdma },
     Tier { name: "launchers", is_default: true, run: crate::launchers::run },
+    Tier { name: "archive", is_default: true, run: check::dev_archive },
     Tier { name: "aarch64", is_default: false, run: aarch64 },
     Tier { name: "sharp", is_default: false, run: sharp },
+    Tier { name: "dist", is_default: false, run: check::release },
 ];
 
 /// The tiers of those names, or the default set.

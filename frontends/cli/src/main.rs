@@ -1,10 +1,12 @@
 //! The `unisono` command.
 
 mod aggregate;
+mod completions;
 mod exchange;
 mod exec;
 mod explain;
 mod machine;
+mod manual;
 mod memory;
 mod output;
 mod perf;
@@ -16,8 +18,8 @@ mod traffic;
 
 use std::process::ExitCode;
 
-use clap::Parser;
 use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser};
 
 /// The status of a command line that cannot be read.
 const BAD_USAGE: u8 = 2;
@@ -40,6 +42,10 @@ enum Command {
     Aggregate(aggregate::Arguments),
     /// Model how long each route takes on a described cluster
     Simulate(Box<simulate::Arguments>),
+    /// Print the script with which a shell completes these commands
+    Completions(completions::Arguments),
+    /// Write the man pages into a folder
+    Manual(manual::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -51,6 +57,12 @@ fn main() -> ExitCode {
         Ok(Command::Explain(arguments)) => explain::main(&arguments).map(|()| ExitCode::SUCCESS),
         Ok(Command::Aggregate(arguments)) => aggregate::main(arguments).map(|()| ExitCode::SUCCESS),
         Ok(Command::Simulate(arguments)) => simulate::main(&arguments).map(|()| ExitCode::SUCCESS),
+        Ok(Command::Completions(arguments)) => {
+            completions::main(&arguments, Command::command()).map(|()| ExitCode::SUCCESS)
+        }
+        Ok(Command::Manual(arguments)) => {
+            manual::main(&arguments, Command::command()).map(|()| ExitCode::SUCCESS)
+        }
         Err(error) => return report_usage(&error),
     };
     outcome.unwrap_or_else(|error| {

@@ -6,6 +6,7 @@ mod exec;
 mod explain;
 mod gpus;
 mod launchers;
+mod manual;
 mod perf;
 mod probe;
 mod run;
