@@ -39,6 +39,21 @@ pub fn die_with_this_thread(command: &mut Command) -> &mut Command {
     }
 }
 
+/// Puts a rank's code at the same address in every job, so that an emulator translates it only once.
+/// Mappings begin below the stack's limit, so each rank still has its buffers at addresses of its own.
+pub(crate) fn fix_addresses(command: &mut Command, rank: u32) {
+    const STEP: u64 = 257 << 20;
+    let stack = libc::rlimit { rlim_cur: STEP * (1 + u64::from(rank)), rlim_max: libc::RLIM_INFINITY };
+    // SAFETY: the hook makes two system calls.
+    unsafe {
+        command.pre_exec(move || {
+            let has_failed = libc::personality(libc::ADDR_NO_RANDOMIZE as libc::c_ulong) < 0
+                || libc::setrlimit(libc::RLIMIT_STACK, &stack) < 0;
+            if has_failed { Err(io::Error::last_os_error()) } else { Ok(()) }
+        })
+    };
+}
+
 pub fn is_root() -> bool {
     // SAFETY: it takes no pointer.
     unsafe { libc::geteuid() == 0 }

@@ -13,7 +13,7 @@ use unisono_core::Placement;
 
 use crate::seats::{self, Seats};
 use crate::supervisor::{MARK, Output, Supervisor, emulator};
-use crate::{clear_settings, is_root};
+use crate::{clear_settings, fix_addresses, is_in_vm, is_root};
 
 /// Which of its test's jobs a process belongs to.
 const NUMBER: &str = "TEST_JOB_NUMBER";
@@ -201,6 +201,9 @@ impl Job {
             let mut command = self.ranks[rank as usize].command();
             command.env(NUMBER, number).env(RANK, rank.to_string()).env(DIRECTORY, supervisor.directory());
             command.env(NODES, nodes.join(","));
+            if is_in_vm() {
+                fix_addresses(&mut command, rank);
+            }
             command
         })
     }

@@ -1,9 +1,17 @@
 //! The Debian packages that tiers need.
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use crate::summary::skip;
+
+/// Apt fails if it is started twice, so threads take turns. The flag says whether its lists have been renewed.
+pub fn take_turn() -> MutexGuard<'static, bool> {
+    static APT: Mutex<bool> = Mutex::new(false);
+    APT.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// Installs those of `packages` that are missing. Only root can, so for others it skips the tier.
 pub fn ensure(shell: &Shell, packages: &[&str]) -> Result<()> {
@@ -19,7 +27,11 @@ pub fn ensure(shell: &Shell, packages: &[&str]) -> Result<()> {
         )));
     }
     let _unattended = shell.push_env("DEBIAN_FRONTEND", "noninteractive");
-    cmd!(shell, "apt-get update").run()?;
+    let mut has_lists = take_turn();
+    if !*has_lists {
+        cmd!(shell, "apt-get update").run()?;
+        *has_lists = true;
+    }
     // Another checkout may be installing too.
     cmd!(shell, "apt-get install -y --no-install-recommends -o DPkg::Lock::Timeout=300 {missing...}")
         .run()?;

@@ -13,6 +13,12 @@ const DAEMONS: [(&str, &str); 3] = [("slurmctld", "slurmctld"), ("slurmd", "slur
 /// Slurm loads libpmix by the name that only the development package has.
 const TOOLS: [&str; 4] = ["slurm-client", "libpmix-dev", "pkg-config", "iproute2"];
 
+pub fn install(shell: &Shell) -> Result<()> {
+    conda::MPI.ensure(shell)?;
+    conda::MPICH.ensure(shell)?;
+    install_slurm(shell)
+}
+
 pub fn run(shell: &Shell) -> Result<()> {
     let _open_mpi = shell.push_env("MPI_PREFIX", conda::MPI.ensure(shell)?);
     let _mpich = shell.push_env("MPICH_PREFIX", conda::MPICH.ensure(shell)?);
@@ -21,7 +27,7 @@ pub fn run(shell: &Shell) -> Result<()> {
     cmd!(shell, "cargo test --workspace --test cli -- --ignored launchers:: {filter...}").run()?;
     slurm?;
     cmd!(shell, "cargo test --workspace --test shmem -- --ignored srun pkg_config").run()?;
-    Ok(cmd!(shell, "cargo test -p unisono-launch --test header -- --ignored").run()?)
+    Ok(cmd!(shell, "cargo test --workspace --test pmix_header -- --ignored").run()?)
 }
 
 fn install_slurm(shell: &Shell) -> Result<()> {

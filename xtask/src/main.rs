@@ -8,6 +8,7 @@ mod files;
 mod gpu_check;
 mod install;
 mod launchers;
+mod lint;
 mod networks;
 mod options;
 mod products;

@@ -17,8 +17,20 @@ for binary; do "$binary" --ignored --test-threads=1 || failed=1; done
 for binary in "$drop_in" "$shmem"; do "$binary" --ignored --test-threads=1 "$filter" || failed=1; done
 [ -z "$failed" ]"#;
 
-pub fn rdma(shell: &Shell) -> Result<()> {
+pub fn install_verbs(shell: &Shell) -> Result<()> {
     debian::ensure(shell, &["libibverbs-dev", "librdmacm-dev", "ibverbs-providers"])?;
+    if !has_active_port(shell) {
+        let packages = cmd!(shell, "{VM} --packages").read()?;
+        debian::ensure(shell, &packages.split(' ').collect::<Vec<_>>())?;
+        // It renews apt's lists.
+        let _turn = debian::take_turn();
+        cmd!(shell, "{VM} --prepare").run()?;
+    }
+    Ok(())
+}
+
+pub fn rdma(shell: &Shell) -> Result<()> {
+    install_verbs(shell)?;
     let _prefix = shell.push_env("MPI_PREFIX", conda::MPI.ensure(shell)?);
     let names = [
         ["ucc", "shmem"].map(String::from).to_vec(),
@@ -29,8 +41,6 @@ pub fn rdma(shell: &Shell) -> Result<()> {
     let (drop_in, shmem) = (&binaries[0], &binaries[1]);
     let mut runner = Vec::new();
     if !has_active_port(shell) {
-        let packages = cmd!(shell, "{VM} --packages").read()?;
-        debian::ensure(shell, &packages.split(' ').collect::<Vec<_>>())?;
         // This builds the libraries, the C programs and the stand-ins, which would take minutes in the guest.
         let rehearsals = ["every_collective_runs_over_tcp", "a_mapped_handle_may", "gpus_over_tcp"];
         cmd!(shell, "{drop_in} --ignored {rehearsals...}").run()?;
@@ -45,8 +55,12 @@ pub fn rdma(shell: &Shell) -> Result<()> {
     Ok(cmd!(shell, "env {runner...} sh -c {RUN_ALL} sh {OVER_VERBS} {binaries...}").quiet().run()?)
 }
 
+pub fn install_tools(shell: &Shell) -> Result<()> {
+    debian::ensure(shell, &["iproute2", "nftables"])
+}
+
 pub fn namespaces(shell: &Shell) -> Result<()> {
-    debian::ensure(shell, &["iproute2", "nftables"])?;
+    install_tools(shell)?;
     let is_allowed = |user: &[&str]| cmd!(shell, "unshare --net {user...} true").quiet().output().is_ok();
     if !is_allowed(&[]) && !is_allowed(&["--map-root-user"]) {
         return Err(skip("network namespaces are refused; run it as root, or allow user namespaces".into()));

@@ -29,6 +29,10 @@ pub fn regenerate(shell: &Shell) -> Result<()> {
     Ok(())
 }
 
+pub fn install(shell: &Shell) -> Result<()> {
+    conda::CUDA_COMPILERS.ensure(shell).map(drop)
+}
+
 /// The tier: the committed PTX is what the sources give, and its kernels fit in registers.
 pub fn check(shell: &Shell) -> Result<()> {
     let tools = conda::CUDA_COMPILERS.ensure(shell)?;

@@ -1,7 +1,7 @@
 //! Runs tiers, and says how each ended.
 
 use std::time::Instant;
-use std::{env, fmt};
+use std::{env, fmt, thread};
 
 use anyhow::{Result, ensure};
 use xshell::Shell;
@@ -34,6 +34,15 @@ pub fn require(shell: &Shell, command: &str, remedy: &str) -> Result<()> {
 
 /// Runs every tier, even after one has failed.
 pub fn run(shell: &Shell, tiers: &[&Tier]) -> Result<()> {
+    let own_shell = shell.clone();
+    thread::scope(|scope| {
+        // Installing mostly waits for the network, so it goes on while the first tiers compile.
+        scope.spawn(move || tiers.iter().for_each(|tier| _ = (tier.install)(&own_shell)));
+        run_in_turn(shell, tiers)
+    })
+}
+
+fn run_in_turn(shell: &Shell, tiers: &[&Tier]) -> Result<()> {
     let is_ci = env::var("CI").is_ok_and(|value| value.eq_ignore_ascii_case("true") || value == "1");
     let (mut lines, mut failed) = (Vec::new(), Vec::new());
     for tier in tiers {

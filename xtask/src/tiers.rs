@@ -8,28 +8,39 @@ use xshell::{Cmd, Shell, cmd};
 use crate::dist::check;
 use crate::networks::{self, OVER_VERBS};
 use crate::summary::require;
-use crate::{conda, debian};
+use crate::{conda, launchers, lint, ptx};
 
 pub struct Tier {
     pub name: &'static str,
     /// Whether it runs when no tier is named.
     is_default: bool,
+    /// Fetches what `run` will need, while earlier tiers run. That asks again, and reports what is lacking.
+    pub install: fn(&Shell) -> Result<()>,
     pub run: fn(&Shell) -> Result<()>,
 }
 
 const TIERS: &[Tier] = &[
-    Tier { name: "lint", is_default: true, run: lint },
-    Tier { name: "ptx", is_default: true, run: crate::ptx::check },
-    Tier { name: "rust", is_default: true, run: rust },
-    Tier { name: "mpi", is_default: true, run: mpi },
-    Tier { name: "namespaces", is_default: true, run: networks::namespaces },
-    Tier { name: "rdma", is_default: true, run: networks::rdma },
-    Tier { name: "launchers", is_default: true, run: crate::launchers::run },
-    Tier { name: "archive", is_default: true, run: check::dev_archive },
-    Tier { name: "aarch64", is_default: false, run: aarch64 },
-    Tier { name: "sharp", is_default: false, run: sharp },
-    Tier { name: "dist", is_default: false, run: check::release },
+    Tier { name: "lint", is_default: true, install: lint::install, run: lint::run },
+    Tier { name: "ptx", is_default: true, install: ptx::install, run: ptx::check },
+    Tier { name: "rust", is_default: true, install: nothing, run: rust },
+    Tier { name: "mpi", is_default: true, install: install_mpi, run: mpi },
+    Tier {
+        name: "namespaces",
+        is_default: true,
+        install: networks::install_tools,
+        run: networks::namespaces,
+    },
+    Tier { name: "rdma", is_default: true, install: networks::install_verbs, run: networks::rdma },
+    Tier { name: "launchers", is_default: true, install: launchers::install, run: launchers::run },
+    Tier { name: "archive", is_default: true, install: check::install, run: check::dev_archive },
+    Tier { name: "aarch64", is_default: false, install: nothing, run: aarch64 },
+    Tier { name: "sharp", is_default: false, install: nothing, run: sharp },
+    Tier { name: "dist", is_default: false, install: check::install, run: check::release },
 ];
+
+fn nothing(_: &Shell) -> Result<()> {
+    Ok(())
+}
 
 /// The tiers of those names, or the default set.
 pub fn select(names: &[&str]) -> Result<Vec<&'static Tier>> {
@@ -44,29 +55,9 @@ pub fn select(names: &[&str]) -> Result<Vec<&'static Tier>> {
     names.iter().map(find).collect()
 }
 
-fn lint(shell: &Shell) -> Result<()> {
-    require(shell, "cargo fmt", "run `rustup component add rustfmt`")?;
-    cmd!(shell, "cargo fmt --all --check").run()?;
-    require(shell, "cargo clippy", "run `rustup component add clippy`")?;
-    cmd!(shell, "cargo clippy --workspace --all-targets -- -D warnings").run()?;
-    with_sharp(shell, cmd!(shell, "cargo clippy --package unisono-offload --features sharp -- -D warnings"))?;
-    cmd!(shell, "cargo doc --workspace --no-deps").env("RUSTDOCFLAGS", "-D warnings").run()?;
-    let tools = conda::LINTERS.ensure(shell)?.join("bin");
-    require(shell, "git", "install it, since it lists the C files")?;
-    let listing = cmd!(shell, "git ls-files -z -- *.c *.h *.cu *.cuh").read()?;
-    let c_files = listing.split_terminator('\0');
-    cmd!(shell, "{tools}/clang-format --style=file --dry-run -Werror {c_files...}").run()?;
-    debian::ensure(shell, &["shellcheck"])?;
-    let listing = cmd!(shell, "git grep -lzE '^#!.*[/ ](ba)?sh$'").read()?;
-    shell.cmd("shellcheck").args(listing.split_terminator('\0')).run()?;
-    let listing = cmd!(shell, "git ls-files -z -- *.py benches/peers/compare").read()?;
-    let scripts: &Vec<_> = &listing.split_terminator('\0').collect();
-    cmd!(shell, "{tools}/ruff check --no-cache {scripts...}").run()?;
-    cmd!(shell, "{tools}/ruff format --no-cache --diff {scripts...}").run()?;
-    Ok(cmd!(shell, "{tools}/mypy --strict --cache-dir /dev/null {scripts...}").run()?)
-}
-
 fn rust(shell: &Shell) -> Result<()> {
+    // The tests would otherwise build the C libraries one by one, beside an idle core.
+    cmd!(shell, "cargo build --workspace --lib --bins --tests --examples").run()?;
     Ok(cmd!(shell, "cargo test --workspace --no-fail-fast").run()?)
 }
 
@@ -75,8 +66,12 @@ fn sharp(shell: &Shell) -> Result<()> {
     with_sharp(shell, cmd!(shell, "cargo test --workspace --features sharp --test sharp"))
 }
 
-fn with_sharp(shell: &Shell, cargo: Cmd<'_>) -> Result<()> {
+pub fn with_sharp(shell: &Shell, cargo: Cmd<'_>) -> Result<()> {
     Ok(cargo.env("SHARP_HOME", shell.current_dir().join("hwtests/standins/sharp")).run()?)
+}
+
+fn install_mpi(shell: &Shell) -> Result<()> {
+    conda::MPI.ensure(shell).map(drop)
 }
 
 fn mpi(shell: &Shell) -> Result<()> {

@@ -10,6 +10,8 @@ use super::{Store, hash};
 
 const GUARD: u8 = 0xa5;
 const MARGIN: usize = 128;
+/// Elements of up to this size are drawn byte by byte, which is much faster than a copy for each run.
+const SHORT_ELEMENT: usize = 32;
 
 /// Where the packed bytes of an element lie. It is also the opaque type.
 struct Pattern {
@@ -194,7 +196,20 @@ impl Region {
 
     /// Writes packed bytes into an image of the memory, from that element on.
     pub fn draw(&self, image: &mut [u8], first: usize, packed: &[u8]) {
-        let start = first * self.pattern.size;
+        let Pattern { ref runs, size, extent, .. } = self.pattern;
+        if size != extent && size <= SHORT_ELEMENT {
+            let places: &[usize] = &runs.iter().cloned().flatten().collect::<Vec<_>>();
+            let (mut element, mut within) = (self.origin + first * extent, 0);
+            for &byte in packed {
+                image[element + places[within]] = byte;
+                within += 1;
+                if within == size {
+                    (element, within) = (element + extent, 0);
+                }
+            }
+            return;
+        }
+        let start = first * size;
         self.pattern.walk(start..start + packed.len(), |at, part| {
             image[self.origin + at..][..part.len()].copy_from_slice(&packed[part]);
         });

@@ -13,9 +13,9 @@ use crate::{conda, debian};
 
 const MPI_PROGRAM: &str = include_str!("sum.c");
 
-pub fn install_tools(shell: &Shell) -> Result<PathBuf> {
-    debian::ensure(shell, &["pkg-config", "groff-base"])?;
-    conda::MPI.ensure(shell)
+pub fn install(shell: &Shell) -> Result<()> {
+    conda::MPI.ensure(shell)?;
+    debian::ensure(shell, &["pkg-config", "groff-base"])
 }
 
 /// The tier `archive`, on the build that the tests have made.
@@ -61,7 +61,8 @@ fn unpack(shell: &Shell, archive: &Path) -> Result<PathBuf> {
 }
 
 fn try_out(shell: &Shell, prefix: &Path) -> Result<()> {
-    let (mpi, scratch, unisono) = (install_tools(shell)?, shell.create_temp_dir()?, prefix.join(COMMAND));
+    install(shell)?;
+    let (mpi, scratch, unisono) = (conda::MPI.ensure(shell)?, shell.create_temp_dir()?, prefix.join(COMMAND));
     let _in_scratch = shell.push_dir(scratch.path());
     // Cargo has put the build tree there.
     let _no_libraries = shell.push_env("LD_LIBRARY_PATH", "");
