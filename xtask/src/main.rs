@@ -25,7 +25,7 @@ use xshell::Shell;
 
 const USAGE: &str = "\
 usage: cargo xtask test [TIER...]       tiers: lint, ptx, rust, mpi, namespaces, rdma, launchers, archive (the default set),
-                                        aarch64, sharp, dist
+                                        aarch64, sharp, dist, browser
        cargo xtask ptx                  compiles the GPU kernels again
        cargo xtask gpu-check --out DIR  builds one binary that tests and measures a machine's GPUs
        cargo xtask install --prefix DIR [--features sharp] [--profile dev]

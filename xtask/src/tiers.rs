@@ -8,7 +8,7 @@ use xshell::{Cmd, Shell, cmd};
 use crate::dist::check;
 use crate::networks::{self, OVER_VERBS};
 use crate::summary::require;
-use crate::{conda, launchers, lint, ptx};
+use crate::{conda, debian, launchers, lint, ptx};
 
 pub struct Tier {
     pub name: &'static str,
@@ -36,6 +36,7 @@ const TIERS: &[Tier] = &[
     Tier { name: "aarch64", is_default: false, install: nothing, run: aarch64 },
     Tier { name: "sharp", is_default: false, install: nothing, run: sharp },
     Tier { name: "dist", is_default: false, install: check::install, run: check::release },
+    Tier { name: "browser", is_default: false, install: install_browser, run: browser },
 ];
 
 fn nothing(_: &Shell) -> Result<()> {
@@ -64,6 +65,15 @@ fn rust(shell: &Shell) -> Result<()> {
 /// The tier `rust` runs the same tests with the adapter's C in a library. Building that in rebuilds much.
 fn sharp(shell: &Shell) -> Result<()> {
     with_sharp(shell, cmd!(shell, "cargo test --workspace --features sharp --test sharp"))
+}
+
+fn install_browser(shell: &Shell) -> Result<()> {
+    debian::ensure(shell, &["chromium"])
+}
+
+fn browser(shell: &Shell) -> Result<()> {
+    install_browser(shell)?;
+    Ok(cmd!(shell, "cargo test --workspace --test cli -- --ignored report::").run()?)
 }
 
 pub fn with_sharp(shell: &Shell, cargo: Cmd<'_>) -> Result<()> {

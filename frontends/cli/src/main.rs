@@ -1,6 +1,8 @@
 //! The `unisono` command.
 
 mod aggregate;
+mod chart;
+mod compare;
 mod completions;
 mod exchange;
 mod exec;
@@ -11,6 +13,9 @@ mod memory;
 mod output;
 mod perf;
 mod probe;
+mod replace;
+mod report;
+mod results;
 mod run;
 mod simulate;
 mod sizes;
@@ -32,8 +37,12 @@ enum Command {
     Run(run::Arguments),
     /// Run an unchanged MPI program with its collectives on Unisono
     Exec(exec::Arguments),
-    /// Measure a collective over a range of sizes, and check its results
-    Perf(perf::Arguments),
+    /// Measure collectives over sizes, types, routes, teams and kinds of memory, and check their results
+    Perf(Box<perf::Arguments>),
+    /// Make the HTML report of results that `perf` has saved
+    Report(report::Arguments),
+    /// Compare two files of results, and fail if the later is slower beyond the noise
+    Compare(compare::Arguments),
     /// Show what this machine offers, and why not the rest; under a launcher, compare and test the nodes
     Probe(probe::Arguments),
     /// Show which route a collective takes, and why
@@ -53,6 +62,8 @@ fn main() -> ExitCode {
         Ok(Command::Run(arguments)) => run::main(&arguments),
         Ok(Command::Exec(arguments)) => exec::main(&arguments),
         Ok(Command::Perf(arguments)) => perf::main(&arguments),
+        Ok(Command::Report(arguments)) => report::main(&arguments).map(|()| ExitCode::SUCCESS),
+        Ok(Command::Compare(arguments)) => compare::main(&arguments),
         Ok(Command::Probe(arguments)) => probe::main(&arguments),
         Ok(Command::Explain(arguments)) => explain::main(&arguments).map(|()| ExitCode::SUCCESS),
         Ok(Command::Aggregate(arguments)) => aggregate::main(arguments).map(|()| ExitCode::SUCCESS),

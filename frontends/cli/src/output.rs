@@ -7,7 +7,7 @@ use std::ops::RangeFrom;
 use comfy_table::{CellAlignment, Row, Table, presets};
 use serde::Serialize;
 
-/// The version of the CSV and JSON formats. A new field does not change it; a changed meaning does.
+/// The version of the CSV and JSON formats, but for `perf`'s. A new field does not change it; a changed meaning does.
 pub const FORMAT_VERSION: u32 = 1;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -33,9 +33,13 @@ pub fn print_json(document: &impl Serialize) -> io::Result<()> {
 
 pub fn print_csv(records: impl IntoIterator<Item = impl Serialize>, with_header: bool) -> io::Result<()> {
     // Through memory, because the csv crate hides the kind of an I/O error, such as a closed pipe.
+    io::stdout().write_all(&csv(records, with_header)?)
+}
+
+pub fn csv(records: impl IntoIterator<Item = impl Serialize>, with_header: bool) -> io::Result<Vec<u8>> {
     let mut writer = csv::WriterBuilder::new().has_headers(with_header).from_writer(Vec::new());
     records.into_iter().try_for_each(|record| writer.serialize(record))?;
-    io::stdout().write_all(&writer.into_inner().map_err(csv::IntoInnerError::into_error)?)
+    writer.into_inner().map_err(csv::IntoInnerError::into_error)
 }
 
 /// Whether the reader of our output has seen enough, which is no failure.

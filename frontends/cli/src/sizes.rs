@@ -14,7 +14,7 @@ const MOST_BYTES: u64 = 1 << 60;
 pub struct Sweep {
     /// Bytes in a rank's largest buffer: FIRST:LAST (doubling), FIRST:LAST:FACTOR, or a list with commas
     #[arg(long, default_value = "8:16M")]
-    sizes: Sizes,
+    pub sizes: Sizes,
     /// The type of the elements, such as i32, u8, bf16, f64, complex_f32 or located_f64
     #[arg(long = "type", value_name = "TYPE", default_value = "f32")]
     pub scalar: Scalar,
@@ -53,7 +53,14 @@ impl Sweep {
 
 /// In ascending order.
 #[derive(Clone, Debug)]
-struct Sizes(Vec<u64>);
+pub struct Sizes(Vec<u64>);
+
+impl Sizes {
+    /// Before they are rounded.
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+}
 
 impl FromStr for Sizes {
     type Err = anyhow::Error;

@@ -1,17 +1,21 @@
 //! One rank's buffers for a workload, and the call on them.
 
 use std::ops::Range;
+use std::ptr::NonNull;
 
 use anyhow::{Context as _, Result, anyhow};
 use unisono::cuda::{self, Device};
 use unisono::raw::{Call, Data, Datatype, Integers, MemoryKind, Shape};
 use unisono::{Context, Team};
 
+use super::manner::Mode;
+use super::overlap::Work;
+use super::requests::Requests;
 use super::workload::Workload;
 use crate::memory::Memory;
 
 /// All kinds of memory start on a page, so that timings do not depend on the allocator's luck.
-const ALIGNMENT: usize = 4096;
+pub const ALIGNMENT: usize = 4096;
 
 /// The source or the destination: a run of blocks within the rank's memory.
 struct Side {
@@ -41,8 +45,15 @@ pub struct Buffers {
 }
 
 impl Buffers {
-    pub fn new(context: &Context, workload: Workload, memory: Memory, gpu: Option<Device>) -> Result<Self> {
-        let (rank, kind) = (context.world().rank(), workload.kind);
+    /// For a rank of any team. Both buffers start `offset` bytes beyond a page.
+    pub fn of_member(
+        context: &Context,
+        workload: Workload,
+        (memory, gpu): (Memory, Option<Device>),
+        rank: u32,
+        offset: usize,
+    ) -> Result<Self> {
+        let kind = workload.kind;
         let side = |counts| Side { start: 0, counts, element_bytes: workload.scalar.size() };
         let (mut source, mut destination) =
             (side(workload.source_counts(rank)), side(workload.destination_counts(rank)));
@@ -53,12 +64,12 @@ impl Buffers {
             (false, true) => source.start = destination.block(rank).start,
             _ => {}
         }
-        let bytes = source.end().max(destination.end()) + ALIGNMENT;
+        let bytes = source.end().max(destination.end()) + ALIGNMENT + offset;
         let on_gpu = gpu.map(|gpu| gpu.zeros(bytes)).transpose();
         let on_gpu = on_gpu.map_err(|error| anyhow!("{error}; lower --sizes"))?;
         let memory = allocate(context, memory, bytes)?;
         let mut buffers = Self { workload, memory, on_gpu, source, destination };
-        let padding = buffers.base().0.align_offset(ALIGNMENT);
+        let padding = buffers.base().0.align_offset(ALIGNMENT) + offset;
         buffers.source.start += padding;
         buffers.destination.start += padding;
         Ok(buffers)
@@ -96,6 +107,12 @@ impl Buffers {
 
     /// A function that runs the collective with a given root. The arguments are put together only once.
     pub fn caller<'a>(&'a mut self, team: &'a Team) -> impl FnMut(u32) -> unisono::Result<()> + 'a {
+        let requests = Requests::new(team, self, Mode::Blocking);
+        move |root| requests.run(root, Work::NONE)
+    }
+
+    /// The call with rank 0 as its root, and its source if that is on the host. Both lie within the memory.
+    pub fn call<'a>(&'a mut self) -> (Call<'a>, Option<NonNull<[u8]>>) {
         let Workload { kind, scalar, op, in_place, .. } = self.workload;
         let (base, memory) = self.base();
         let data = |side: &'a Side, is_wide: bool| {
@@ -109,12 +126,10 @@ impl Buffers {
         };
         let source = data(&self.source, kind.has_wide_source());
         let destination = data(&self.destination, kind.has_wide_destination());
-        let mut call = Call { in_place, operator: op.into(), ..Call::new(kind, source, destination) };
-        move |root| {
-            call.root = root.into();
-            // SAFETY: both sides lie within the memory, which this function borrows exclusively.
-            unsafe { team.run_call(&call) }
-        }
+        let start = NonNull::new(base.wrapping_add(self.source.start)).filter(|_| self.on_gpu.is_none());
+        let bytes =
+            start.map(|start| NonNull::slice_from_raw_parts(start, self.source.end() - self.source.start));
+        (Call { in_place, operator: op.into(), ..Call::new(kind, source, destination) }, bytes)
     }
 }
 
@@ -124,4 +139,33 @@ fn allocate(context: &Context, memory: Memory, bytes: usize) -> Result<Box<dyn A
     }
     let zeros = bytemuck::try_zeroed_vec::<u8>(bytes).ok();
     Ok(Box::new(zeros.with_context(|| format!("cannot allocate {bytes} bytes; lower --sizes"))?))
+}
+
+#[cfg(test)]
+mod tests {
+    use unisono::{Kind, Op, Scalar};
+
+    use super::*;
+    use crate::sizes::Size;
+
+    #[test]
+    fn both_buffers_start_at_the_offset_and_only_the_source_is_rewritten() {
+        let (context, size) = (Context::new().unwrap(), Size { bytes: 8, block: 2 });
+        let workload = Workload {
+            kind: Kind::Allreduce,
+            ranks: 1,
+            scalar: Scalar::F32,
+            op: Op::Sum,
+            in_place: false,
+            size,
+        };
+        let mut buffers = Buffers::of_member(&context, workload, (Memory::Host, None), 0, 3).unwrap();
+        let (call, _) = buffers.call();
+        assert_eq!([call.source, call.destination].map(|data| data.base.addr() % ALIGNMENT), [3, 3]);
+
+        buffers.fill(7);
+        Requests::new(&context.world(), &mut buffers, Mode::Blocking).rewrite();
+        assert_eq!(buffers.source_block(0), [0; 8]);
+        assert_eq!(buffers.destination_block(0), [7; 8]);
+    }
 }

@@ -4,6 +4,9 @@ use anyhow::{Context, Result, bail};
 use unisono::{Kind, Scalar, Team};
 
 use super::buffers::Buffers;
+use super::manner::Mode;
+use super::overlap::Work;
+use super::requests::Requests;
 use super::values::{self, Value};
 use super::workload::Workload;
 
@@ -21,10 +24,10 @@ pub struct Trial {
 }
 
 impl Trial {
-    pub fn run(&self, team: &Team, buffers: &mut Buffers) -> Result<()> {
+    pub fn run(&self, team: &Team, buffers: &mut Buffers, mode: Mode) -> Result<()> {
         self.prepare(team.rank(), buffers);
         buffers.upload()?;
-        buffers.caller(team)(self.root)?;
+        Requests::new(team, buffers, mode).run(self.root, Work::NONE)?;
         buffers.download()?;
         self.verify(team.rank(), buffers).with_context(|| format!("WRONG RESULT on rank {}", team.rank()))
     }
@@ -126,8 +129,8 @@ mod tests {
         let size = Size { bytes: (COUNT * scalar.size()) as u64, block: COUNT as u64 };
         let workload = Workload { kind: Kind::Allreduce, ranks: 1, scalar, op, in_place: false, size };
         let (context, trial) = (unisono::Context::new().unwrap(), Trial { workload, root: 0, round: 0 });
-        let mut buffers = Buffers::new(&context, workload, Memory::Host, None).unwrap();
-        trial.run(&context.world(), &mut buffers).unwrap();
+        let mut buffers = Buffers::of_member(&context, workload, (Memory::Host, None), 0, 0).unwrap();
+        trial.run(&context.world(), &mut buffers, Mode::Blocking).unwrap();
         (trial, buffers)
     }
 

@@ -1,12 +1,23 @@
 //! `unisono perf`: measures collectives, and checks their results.
 
+mod arguments;
 pub(crate) mod buffers;
+mod case;
 mod check;
+mod facts;
 mod gpus;
+mod interrupt;
 mod job;
+pub(crate) mod manner;
+mod measure;
+pub(crate) mod overlap;
 pub(crate) mod placement;
 mod plan;
-mod report;
+mod recorder;
+pub(crate) mod requests;
+mod room;
+mod table;
+mod teams;
 pub(crate) mod timing;
 mod values;
 pub(crate) mod workload;
@@ -14,78 +25,20 @@ pub(crate) mod workload;
 use std::env;
 use std::ffi::OsString;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
-use clap::builder::{StringValueParser, TypedValueParser};
 use unisono::launch::{self, Launcher};
-use unisono::{Context, Kind, Op, cuda, text};
+use unisono::{Context, Settings};
 
 use crate::exchange::report_once;
-use crate::memory::Memory;
-use crate::output::Format;
+use crate::replace;
 use crate::run::{self, Bind};
-use crate::sizes::Sweep;
+pub use arguments::Arguments;
 use gpus::Gpus;
 use placement::Placement;
 use plan::{Plan, Shape};
 
 const DEFAULT_RANKS: u32 = 2;
-
-#[derive(clap::Args)]
-pub struct Arguments {
-    /// The collective, such as allreduce, bcast or reduce-scatter, or `all`
-    #[arg(default_value = "allreduce", value_parser = parse_collectives)]
-    collective: &'static [Kind],
-    /// How many ranks to start [default: 2, or the job's under a launcher]
-    #[arg(short = 'n', long, value_parser = run::parse_ranks, allow_negative_numbers = true)]
-    ranks: Option<u32>,
-    #[command(flatten)]
-    sweep: Sweep,
-    /// The operation of a reduction, such as sum, max, avg, bxor or minloc
-    #[arg(long, default_value = "sum")]
-    op: Op,
-    /// Use one buffer as source and destination
-    #[arg(long)]
-    in_place: bool,
-    /// Where the buffers are
-    #[arg(long, value_enum, ignore_case = true, default_value = "host")]
-    memory: Memory,
-    /// Force a route; `unisono explain` lists them
-    #[arg(long, value_name = "NAME", value_parser = StringValueParser::new().map(|name| name.to_lowercase()))]
-    route: Option<String>,
-    /// How long to measure each size, such as 20ms or 2s
-    #[arg(long, default_value = "100ms", value_parser = text::duration)]
-    time: Duration,
-    /// Do not check the results
-    #[arg(long)]
-    no_check: bool,
-    /// How to print the results
-    #[arg(long, value_enum, ignore_case = true, default_value = "table")]
-    format: Format,
-}
-
-impl Arguments {
-    /// The library's name for `--route`, which may also be typed as the results show it.
-    fn forced_route(&self) -> Option<&str> {
-        let typed = self.route.as_deref()?;
-        let is_on_host = |name: &&str| *name != "auto" && cuda::route(name).is_none();
-        Some(typed.strip_prefix(&cuda::staged("")).filter(is_on_host).unwrap_or(typed))
-    }
-
-    /// The route for GPU memory that `--route` names or starts with.
-    fn gpu_route(&self) -> Option<&'static str> {
-        cuda::route(self.route.as_deref()?.split('/').next()?)
-    }
-}
-
-fn parse_collectives(name: &str) -> unisono::Result<&'static [Kind]> {
-    if name.trim().eq_ignore_ascii_case("all") {
-        return Ok(Kind::ALL);
-    }
-    let kind: Kind = name.parse()?;
-    Ok(Kind::ALL.chunks(1).find(|only| *only == [kind]).expect("every collective is listed"))
-}
 
 pub fn main(arguments: &Arguments) -> Result<ExitCode> {
     match Launcher::detect()? {
@@ -97,37 +50,52 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
 fn start_job(arguments: &Arguments) -> Result<ExitCode> {
     let ranks = arguments.ranks.unwrap_or(DEFAULT_RANKS);
     // A mistake is reported once, before any rank starts.
-    let shape = Shape::of_local_ranks(ranks)?;
-    let gpus = match arguments.memory {
-        Memory::Cuda => Gpus::of_local_ranks(ranks, shape.nodes)?,
-        Memory::Host | Memory::Shared => Gpus::default(),
-    };
-    Plan::new(arguments, shape, gpus)?;
+    let settings = check_start(arguments, 0, ranks)?;
+    let shape = Shape::of_local_ranks(&settings, ranks);
+    let gpus =
+        if arguments.uses_gpus() { Gpus::of_local_ranks(ranks, shape.nodes())? } else { Gpus::default() };
+    let plan = Plan::new(arguments, &settings, shape, gpus)?;
+    if arguments.dry_run {
+        return plan.print(arguments).map(|()| ExitCode::SUCCESS);
+    }
     let program = env::current_exe().context("cannot find this program, to start it as the ranks")?;
     let command_line: Vec<OsString> = [program.into()].into_iter().chain(env::args_os().skip(1)).collect();
-    run::launch(ranks, Bind::Auto, &command_line)
+    // A bound rank's progress thread could only take turns with it.
+    let has_threads = arguments.progress_threads(&settings).contains(&true);
+    let bind = if has_threads && run::usable_cores() >= 2 * ranks { Bind::None } else { Bind::Auto };
+    run::launch(ranks, bind, &command_line)
 }
 
 fn join_job(arguments: &Arguments, launcher: Launcher) -> Result<ExitCode> {
     let mut job = launch::join()?;
-    let placement = Placement::exchange(launcher, job.as_mut())?;
-    if report_once(job.as_mut(), check_start(arguments, placement.ranks))?.is_none() {
+    let (rank, placement) = (job.rank().0, Placement::exchange(launcher, job.as_mut())?);
+    let Some(settings) = report_once(job.as_mut(), check_start(arguments, rank, placement.ranks))? else {
         return Ok(ExitCode::FAILURE);
-    }
-    // Only a context knows which ranks are a node, and the routes depend on that.
-    let context = Context::builder().bootstrap(job.as_mut()).build()?;
-    let gpus = match arguments.memory {
-        Memory::Cuda => Gpus::open(job.as_mut(), &context)?,
-        Memory::Host | Memory::Shared => Some(Gpus::default()),
     };
+    // A context has a progress thread or not for all its life.
+    let connect = |progress_thread| {
+        let mut settings = settings.clone();
+        settings.progress_thread = progress_thread;
+        Ok((progress_thread, Context::builder().settings(settings).bootstrap(job.as_mut()).build()?))
+    };
+    let contexts =
+        arguments.progress_threads(&settings).into_iter().map(connect).collect::<Result<Vec<_>>>()?;
+    // Only a context knows which ranks are a node, and the routes depend on that.
+    let (_, context) = &contexts[0];
+    let gpus = if arguments.uses_gpus() { Gpus::open(job.as_mut(), context)? } else { Some(Gpus::default()) };
     let Some(gpus) = gpus else { return Ok(ExitCode::FAILURE) };
-    let plan = Plan::new(arguments, Shape::of(&context, &placement), gpus);
-    let Some(plan) = report_once(job.as_mut(), plan)? else { return Ok(ExitCode::FAILURE) };
-    job::run(&context, arguments, &plan, &placement)
+    let plan = Plan::new(arguments, &settings, Shape::of(context, &placement), gpus);
+    match report_once(job.as_mut(), plan)? {
+        None => Ok(ExitCode::FAILURE),
+        Some(plan) if !arguments.dry_run => job::run(&contexts, arguments, &plan, &placement),
+        Some(plan) if rank == 0 => plan.print(arguments).map(|()| ExitCode::SUCCESS),
+        Some(_) => Ok(ExitCode::SUCCESS),
+    }
 }
 
-fn check_start(arguments: &Arguments, ranks: u32) -> Result<()> {
+fn check_start(arguments: &Arguments, rank: u32, ranks: u32) -> Result<Settings> {
     let asked = arguments.ranks.unwrap_or(ranks);
     ensure!(asked == ranks, "-n asks for {asked} ranks, but this job has {ranks}");
-    Ok(unisono::settings_from_environment().map(drop)?)
+    arguments.output.iter().filter(|_| rank == 0).try_for_each(|file| replace::check(&file.path))?;
+    Ok(unisono::settings_from_environment()?)
 }

@@ -27,7 +27,7 @@ pub fn print_errors<'a>(cluster: &Cluster, results: &'a [Measured], format: Form
         ranks: run.ranks,
         nodes: run.nodes,
         bytes: row.bytes,
-        route: &row.route,
+        route: row.route.as_deref().unwrap_or_default(),
         measured_us: row.median_us,
         modelled_us: nanoseconds / 1e3,
         error_percent: 100.0 * (nanoseconds / 1e3 / row.median_us - 1.0),

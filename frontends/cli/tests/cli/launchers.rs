@@ -3,11 +3,14 @@
 mod rank;
 mod torch;
 
+use std::fs;
 use std::process::Command;
 
+use rustix::process::{Pid, Signal, kill_process};
 use testkit::launchers::{installed, launcher, leave_the_network, mpirun};
 use testkit::slurm::Cluster;
 
+use crate::perf::saving::{LONG_SWEEP, assert_incomplete, start_saving};
 use crate::support::{BINARY, Finish};
 
 const PERF: [&str; 4] = [BINARY, "perf", "--sizes=8,64k", "--time=0"];
@@ -56,6 +59,17 @@ fn assert_serves(start: impl Fn(&str) -> Command, launcher: &str) {
 fn mpirun_starts_a_job() {
     assert_serves(mpirun, "pmix");
     assert_perf_is_one_job(mpirun("-n 1"), "pmix", 1);
+}
+
+#[test]
+#[ignore = "needs Open MPI"]
+fn a_sweep_that_is_interrupted_under_mpirun_keeps_what_it_measured() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("kept.json");
+    let job = start_saving(mpirun("-n 2").arg(BINARY).args(LONG_SWEEP.split(' ')), &path);
+    kill_process(Pid::from_child(&job), Signal::INT).unwrap();
+    assert!(!job.wait_with_output().unwrap().status.success());
+    assert_incomplete(&fs::read_to_string(path).unwrap());
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod aggregate;
 mod arguments;
+mod compare;
 mod exec;
 mod explain;
 mod gpus;
@@ -9,6 +10,7 @@ mod launchers;
 mod manual;
 mod perf;
 mod probe;
+mod report;
 mod run;
 mod simulate;
 mod support;

@@ -1,3 +1,6 @@
+pub mod saving;
+mod sweeps;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
@@ -20,15 +23,15 @@ fn every_collective_is_checked_at_three_ranks() {
 
 #[test]
 fn every_operation_is_checked_on_every_type_that_has_it() {
-    for &op in Op::ALL {
-        for scalar in Scalar::ALL.iter().filter(|&&scalar| op.applies_to(scalar)) {
-            // The ranks of a scan reduce one, two and three operands.
-            let row = &perf(&format!("scan -n 3 --sizes 2k --type {scalar} --op {op}")).rows()[0];
-            assert!(
-                row["checked"] == true && row["type"] == scalar.to_string() && row["op"] == op.to_string()
-            );
-        }
-    }
+    // The ranks of a scan reduce one, two and three operands.
+    let rows = perf("scan -n 3 --sizes 2k --type all --op all").rows();
+    let checked = rows.iter().filter(|row| row["checked"] == true);
+    let pairs = Scalar::ALL.iter().flat_map(|&scalar| Op::ALL.iter().map(move |op| (scalar, op)));
+    let defined = pairs.filter(|(scalar, op)| op.applies_to(*scalar));
+    assert_eq!(
+        Vec::from_iter(checked.map(|row| format!("{} {}", row["type"], row["op"]))),
+        Vec::from_iter(defined.map(|(scalar, op)| format!("\"{scalar}\" \"{op}\"")))
+    );
 }
 
 #[test]
@@ -62,7 +65,8 @@ fn csv_rows_have_the_fields_of_json() {
     let rows: Vec<BTreeMap<String, String>> =
         csv::Reader::from_reader(text.as_bytes()).deserialize().map(Result::unwrap).collect();
     assert_eq!(rows.iter().map(|row| &row["bytes"]).collect::<Vec<_>>(), ["8", "16", "32"]);
-    assert_eq!([&rows[2]["format_version"], &rows[2]["settings"]], ["1", "UNISONO_TIMEOUT=5min"]);
+    assert_eq!([&rows[2]["format_version"], &rows[2]["settings"]], ["2", "UNISONO_TIMEOUT=5min"]);
+    assert_eq!(rows.iter().map(|row| &row["complete"]).collect::<Vec<_>>(), ["false", "false", "true"]);
 
     let fields = [&document, &document["results"][0]].map(|part| part.as_object().unwrap().keys());
     let fields = fields.into_iter().flatten().filter(|name| !["results", "skipped"].contains(&name.as_str()));

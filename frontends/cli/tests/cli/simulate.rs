@@ -120,7 +120,7 @@ fn results_that_a_spreadsheet_has_saved_read_the_same_or_name_the_cause() {
     for (saved, words) in [
         (clean.replace("7651.5", "\"7,651\"").replace('\n', "\r\n"), "line 3: median_us is \"7,651\""),
         (continental.replace("7651", "7.651"), "line 3: median_us is \"7.651,5\""),
-        (clean.replace("4096", "4.1E+3").replace('\n', "\n\n"), "line 5: bytes is \"4.1e+3\""),
+        (clean.replace("4096", "4.1E+3").replace('\n', "\n\n"), "line 5: bytes is \"4.1E+3\""),
         (clean.replace('.', ","), "line 2: it has 11 fields, and the header has 10"),
         (clean.replace("median_us", "time"), "missing field `median_us`"),
         (clean.replace("host", "CUDA"), "measure host memory"),

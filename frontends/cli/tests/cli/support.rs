@@ -1,6 +1,7 @@
 //! Starts the binary, and reads what it prints.
 
 use std::env;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use serde_json::Value;
@@ -37,6 +38,11 @@ pub fn on_nodes(preludes: &[&str], words: &str) -> Command {
 /// `unisono perf`, taking as few samples as it can.
 pub fn perf(words: &str) -> Command {
     unisono(&format!("perf --time 0 {words}"))
+}
+
+/// A file that an earlier version wrote.
+pub fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
 }
 
 #[derive(Debug)]

@@ -12,12 +12,13 @@ fn route(row: &Value) -> &str {
 fn every_collective_is_checked_on_gpus() {
     for options in ["--sizes 0,12,5k", "--sizes 5k --in-place", "--sizes 5k --route staged"] {
         let document = perf(&format!("all -n 3 --memory cuda {options}")).on_standins("GPUS=2").json();
-        assert!(document["memory"] == "cuda" && document["gpus"] == 2 && document["gpu"] == "Stand-in GPU");
+        assert!(document["gpus"] == 2 && document["gpu"] == "Stand-in GPU");
         let rows = document["results"].as_array().unwrap();
         for kind in Kind::ALL.iter().filter(|kind| kind.moves_data()) {
             let row = rows.iter().rfind(|row| row["collective"] == kind.to_string()).unwrap();
             let is_staged = route(row).starts_with("staged/");
             assert!(row["checked"] == true && is_staged == options.contains("staged"), "{row}");
+            assert_eq!(row["memory"], "cuda");
         }
     }
 }
@@ -117,4 +118,16 @@ fn trouble_on_one_rank_is_reported_once() {
 fn a_forced_route_that_the_hardware_lacks_is_an_error() {
     let ended = perf("--memory cuda --sizes 1k --route one-shot").on_standins("LACKS=ipc").end();
     assert!(ended.code == Some(1) && ended.stderr.contains("one-shot cannot serve"), "{ended:?}");
+}
+
+#[test]
+fn one_sweep_has_host_and_gpu_memory_and_skips_the_routes_that_the_hardware_lacks() {
+    let words = "--memory host,cuda --sizes 1k --route all --mode persistent";
+    let document = perf(words).on_standins("LACKS=ipc").json();
+    let rows = document["results"].as_array().unwrap();
+    let ran = |memory: &str, name: &str| rows.iter().any(|row| row["memory"] == memory && route(row) == name);
+    assert!(ran("host", "ring") && ran("cuda", "nccl") && !ran("cuda", "one-shot"), "{document}");
+    assert!(
+        document["skipped"].to_string().contains("one-shot cannot serve") && document["complete"] == true
+    );
 }
