@@ -2,6 +2,7 @@
 
 pub mod check;
 
+use std::env;
 use std::env::consts::{ARCH, OS};
 use std::path::{Path, PathBuf};
 
@@ -42,9 +43,11 @@ fn target_folder(shell: &Shell) -> Result<PathBuf> {
 /// The folders whose paths the compiler would write into panic messages, each with what it writes instead.
 /// The last that fits is taken.
 fn local_folders(shell: &Shell) -> Result<[(PathBuf, &'static str); 4]> {
+    let cargo =
+        env::var_os("CARGO_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cargo")));
     Ok([
         (shell.current_dir().canonicalize()?, "unisono"),
-        (shell.var("CARGO_HOME")?.into(), "cargo"),
+        (cargo.context("neither CARGO_HOME nor HOME is set")?, "cargo"),
         (cmd!(shell, "rustc --print sysroot").read()?.into(), "rust"),
         (target_folder(shell)?, "target"),
     ])
