@@ -57,6 +57,11 @@ impl Algorithm {
         }
     }
 
+    /// Whether it serves that collective on some team.
+    pub fn is_for(self, kind: Kind) -> bool {
+        self.builder(kind, 2, true).is_ok()
+    }
+
     /// What one rank does.
     ///
     /// # Panics

@@ -11,7 +11,9 @@ from report import Times
 
 Rows = list[list[str]]
 
+# Only a profile that the environment names is used.
 ENV = os.environ | {
+    "UNISONO_PROFILE": os.environ.get("UNISONO_PROFILE", "none"),
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OMPI_MCA_btl": "self,sm",

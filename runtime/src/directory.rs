@@ -22,16 +22,24 @@ pub struct Directory {
 
 impl Directory {
     /// Introduces the ranks to each other. It fails on all of them if a setting that steers routes differs.
-    pub fn exchange(bootstrap: &mut dyn Bootstrap, settings: &Settings) -> Result<Self> {
+    /// Every rank's `rider` comes back too, which spares it an exchange of its own.
+    pub fn exchange<T: Pod>(
+        bootstrap: &mut dyn Bootstrap,
+        settings: &Settings,
+        rider: T,
+    ) -> Result<(Self, Vec<T>)> {
         let card = Card {
             process: std::process::id(),
             host: padded(rustix::system::uname().nodename().to_bytes()),
             wishes: Wishes::of(settings),
         };
         let policy = policy(settings);
-        let record = [bytemuck::bytes_of(&card), &padded::<512>(policy.as_bytes())].concat();
+        let record =
+            [bytemuck::bytes_of(&card), bytemuck::bytes_of(&rider), &padded::<512>(policy.as_bytes())]
+                .concat();
         let records = bootstrap.allgather(&record)?;
-        let records = || records.chunks(record.len()).map(|record| record.split_at(size_of::<Card>()));
+        let records =
+            || records.chunks(record.len()).map(|record| record.split_at(size_of::<Card>() + size_of::<T>()));
         if let Some((rank, (_, theirs))) =
             records().enumerate().find(|(_, (_, theirs))| !record.ends_with(theirs))
         {
@@ -41,10 +49,12 @@ impl Directory {
             );
             return Err(Error::new(ErrorKind::Mismatch, message));
         }
-        Ok(Self {
-            me: bootstrap.rank(),
-            cards: records().map(|(card, _)| bytemuck::pod_read_unaligned(card)).collect(),
-        })
+        let read = |(head, _): (&[u8], _)| {
+            let (card, rider) = head.split_at(size_of::<Card>());
+            (bytemuck::pod_read_unaligned::<Card>(card), bytemuck::pod_read_unaligned::<T>(rider))
+        };
+        let (cards, riders) = records().map(read).unzip();
+        Ok((Self { me: bootstrap.rank(), cards }, riders))
     }
 
     pub fn size(&self) -> u32 {

@@ -24,6 +24,7 @@
 //! | make teams that cost less, or nothing | [`Usage`], [`Stub`] |
 //! | use uneven blocks, gaps, or your own types | [`View`], [`Layout`], [`Packed`] |
 //! | reduce with your own operation | [`Custom`] |
+//! | see why a call takes its route, or choose another | [`Team::explain`], [`Team::force_route`], [`profile`] |
 //! | use threads, or your own bootstrap | [`Builder`] |
 //! | send to one rank, or have it run a handler | [`Team::endpoint`], [`Team::on_message`] |
 //! | put, get and update another rank's memory | [`Team::window`] |
@@ -46,6 +47,7 @@ mod executor;
 mod heap;
 mod log;
 mod onesided;
+pub mod profile;
 pub mod raw;
 mod residence;
 mod selector;
@@ -63,7 +65,9 @@ pub use engine::Usage;
 pub use event::Event;
 pub use heap::{Medium, SymmetricHeap};
 pub use log::log;
-pub use selector::{Explanation, Network, Question, Tenders, explain, explain_query, explain_reduction};
+pub use selector::{
+    Basis, Explanation, Network, Question, Tenders, explain, explain_query, explain_reduction,
+};
 pub use stats::{
     CacheTotals, DeclinedTotals, JobStats, RankTimes, RouteStats, RouteTotals, Stats, TrafficTotals,
 };

@@ -4,8 +4,8 @@ mod explain;
 mod offloads;
 
 pub use explain::{
-    Explanation, GpuQuestion, Network, Question, explain, explain_beside, explain_on_gpus, explain_query,
-    explain_reduction, staged,
+    Basis, Explanation, GpuQuestion, Network, Question, explain, explain_beside, explain_on_gpus,
+    explain_query, explain_reduction, staged,
 };
 pub use offloads::{Prospects, Tenders};
 use unisono_algorithms::Algorithm;
@@ -115,7 +115,8 @@ pub fn refusal(route: &str, reason: &str) -> String {
     format!("the forced route {route} cannot serve this call: {reason}")
 }
 
-/// The cheapest route, or the forced one. One for GPU memory leaves the choice of the host's route open.
+/// The forced route, else the profile's if it serves, else the cheapest. One for GPU memory leaves the choice of
+/// the host's route open.
 pub fn choose(
     providers: &[Box<dyn Provider>],
     query: &Query,
@@ -127,9 +128,14 @@ pub fn choose(
             .into_iter()
             .filter_map(|(route, cost)| Some((route, cost.ok()?)));
         let cheapest = costs.min_by(|(_, one), (_, other)| one.total_cmp(other));
-        return cheapest
-            .map(|(route, _)| route)
-            .ok_or_else(|| Error::unsupported("no route serves this call"));
+        let tuned =
+            prospects.rule.map(|rule| rule.route).filter(|&route| prospects.cost(route, query).is_ok());
+        return match (cheapest, tuned) {
+            // No profile has measured the providers' routes.
+            (Some((route @ Route::Native { .. }, _)), _) | (Some((route, _)), None) => Ok(route),
+            (_, Some(tuned)) => Ok(Route::Schedule(tuned)),
+            (None, None) => Err(Error::unsupported("no route serves this call")),
+        };
     };
     match named(providers, query, prospects, name)? {
         (route, Ok(_)) => Ok(route),
@@ -166,6 +172,11 @@ fn named(
 
 /// Suggests the nearest of all routes. A name with a radix or levels is left to the algorithms' own parser.
 fn check_spelling<'a>(name: &str, others: impl Iterator<Item = &'a str>) -> Result<()> {
+    if text::choose("route", name, [(SYMMETRIC, ())]).is_ok() {
+        return Err(Error::invalid(format_args!(
+            "{SYMMETRIC} cannot be forced: long calls on symmetric memory take it unless another route is"
+        )));
+    }
     let known = Algorithm::names().into_iter().chain(others).map(|known| (known, ()));
     if name.contains([':', '/']) { Ok(()) } else { text::choose("route", name, known) }
 }
@@ -177,8 +188,10 @@ fn offers(
     prospects: &Prospects,
 ) -> Vec<(Route, Result<f64, String>)> {
     let offloaded = Algorithm::offloaded(query).filter(|_| query.spread.is_some());
-    let schedules = Algorithm::candidates(query).chain(offloaded);
-    let schedules = schedules.map(|algorithm| (Route::Schedule(algorithm), prospects.cost(algorithm, query)));
+    let mut schedules: Vec<_> = Algorithm::candidates(query).chain(offloaded).collect();
+    schedules.extend(prospects.rule.map(|rule| rule.route).filter(|route| !schedules.contains(route)));
+    let schedules =
+        schedules.into_iter().map(|algorithm| (Route::Schedule(algorithm), prospects.cost(algorithm, query)));
     native_offers(providers, query).chain(schedules).collect()
 }
 

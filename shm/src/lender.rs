@@ -89,21 +89,27 @@ pub struct Lender {
 
 impl Lender {
     pub fn new(node: &Node, settings: &Settings) -> Self {
-        let is_exported = node.status(node.me).segment.load(Relaxed) != 0;
-        let threshold = |mechanism: Mechanism| {
-            mechanism.threshold(settings).filter(|_| is_exported || mechanism != Mechanism::Xpmem)
-        };
-        let thresholds = Mechanism::ALL.map(|mechanism| threshold(mechanism).unwrap_or(usize::MAX));
-        let [mapped, xpmem, cma] = thresholds;
-        Self {
+        let mut lender = Self {
             heap: Arc::new(Heap::new(Arc::clone(&node.file), node.heap(node.me))),
-            thresholds,
-            shortest: [xpmem.min(cma), xpmem.min(cma).min(mapped)],
+            thresholds: [Mechanism::Mapped.threshold(settings).unwrap_or(usize::MAX), usize::MAX, usize::MAX],
+            shortest: [usize::MAX; 2],
             cma_piecemeal: settings.single_copy == SingleCopy::Cma,
             free_entries: (0..LOANS as u16).collect(),
             serial: 0,
             tallies: Default::default(),
-        }
+        };
+        lender.use_kernel(node, settings);
+        lender
+    }
+
+    /// Sets the thresholds of the mechanisms that go through the kernel.
+    pub fn use_kernel(&mut self, node: &Node, settings: &Settings) {
+        let is_exported = node.status(node.me).segment.load(Relaxed) != 0;
+        let xpmem = Mechanism::Xpmem.threshold(settings).filter(|_| is_exported).unwrap_or(usize::MAX);
+        let cma = Mechanism::Cma.threshold(settings).unwrap_or(usize::MAX);
+        let mapped = self.thresholds[Mechanism::Mapped as usize];
+        self.thresholds = [mapped, xpmem, cma];
+        self.shortest = [xpmem.min(cma), xpmem.min(cma).min(mapped)];
     }
 
     #[inline]

@@ -86,6 +86,11 @@ impl Shm {
         })
     }
 
+    /// Has XPMEM and CMA follow these settings, as far as those that it connected with allow.
+    pub fn tune_single_copy(&mut self, settings: &Settings) {
+        self.lender.use_kernel(&self.node, settings);
+    }
+
     /// The allocator of buffers that peers map directly.
     pub fn heap(&self) -> &Arc<Heap> {
         &self.lender.heap

@@ -20,12 +20,12 @@ pub fn output_of(command: &mut Command) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-/// Keeps the user's settings away from a test.
+/// Keeps the user's settings and profile away from a test.
 pub fn clear_settings(command: &mut Command) -> &mut Command {
     for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"UNISONO_")) {
         command.env_remove(name);
     }
-    command
+    command.env("UNISONO_PROFILE", "none")
 }
 
 /// So that no process outlives a test that is killed.

@@ -15,6 +15,7 @@ use crate::directory::Directory;
 use crate::engine::Engine;
 use crate::log::log;
 use crate::onesided::Atlas;
+use crate::profile::{Profile, Stamp};
 use crate::shared::{Hook, Shared};
 use crate::{Stats, backends, launch, selector, stats};
 
@@ -138,6 +139,11 @@ impl<M: Threading> Context<M> {
         self.world.shared().hold().settings.clone()
     }
 
+    /// The profile that the ranks have agreed on, if there is one.
+    pub fn profile(&self) -> Option<Profile> {
+        Some(self.world.shared().hold().profile.clone()).filter(|profile| !profile.text().is_empty())
+    }
+
     /// Counts, in the statistics, a call that a front end passed on to another library.
     pub fn note_declined(&self, collective: &str, reason: &str) {
         self.world.shared().hold().note_declined(collective.to_owned(), reason.to_owned());
@@ -160,6 +166,7 @@ impl<M: Threading> Clone for Context<M> {
 #[derive(Default)]
 pub struct Builder<'a> {
     settings: Option<Settings>,
+    profile: Option<Profile>,
     bootstrap: Option<&'a mut dyn Bootstrap>,
     providers: Vec<Box<dyn Provider>>,
     hook: Option<Hook>,
@@ -170,6 +177,12 @@ impl<'a> Builder<'a> {
     #[must_use]
     pub fn settings(self, settings: Settings) -> Self {
         Self { settings: Some(settings), ..self }
+    }
+
+    /// Uses this profile, and not the one that the settings name. The job takes rank 0's.
+    #[must_use]
+    pub fn profile(self, profile: Profile) -> Self {
+        Self { profile: Some(profile), ..self }
     }
 
     /// Finds the other ranks through the caller's allgather, and not through the launcher.
@@ -211,7 +224,7 @@ impl<'a> Builder<'a> {
     }
 
     fn connect<M: Threading>(self, is_shared: bool) -> Result<Context<M>> {
-        let Self { settings, bootstrap, providers, hook } = self;
+        let Self { settings, profile, bootstrap, providers, hook } = self;
         let mut joined = None;
         let bootstrap = match bootstrap {
             Some(bootstrap) => bootstrap,
@@ -225,9 +238,16 @@ impl<'a> Builder<'a> {
             )));
         }
         let settings = settings.map_or_else(settings_from_environment, Ok);
-        let settings = bootstrap.agree(settings.and_then(|settings| check_names(settings, &providers)))?;
-        let directory = Directory::exchange(bootstrap, &settings)?;
-        let transports = backends::connect(bootstrap, &settings)?;
+        let found = settings.and_then(|settings| check_names(settings, &providers)).and_then(|settings| {
+            Ok((profile.map_or_else(|| Profile::of_rank(bootstrap.rank(), &settings.profile), Ok)?, settings))
+        });
+        let (profile, settings) = bootstrap.agree(found)?;
+        let (directory, stamps) = Directory::exchange(bootstrap, &settings, Stamp::of(&profile))?;
+        let (profile, warning) = profile.agree(bootstrap, &stamps)?;
+        if directory.me.0 == 0 {
+            announce(&settings, &profile, warning);
+        }
+        let transports = backends::connect(bootstrap, &settings, &profile)?;
         let offloads = backends::offloads(bootstrap, &settings, &transports)?;
         let heap = Arc::clone(transports.shm.heap());
         let network = transports.across_nodes().map_or("no network", |network| network.name);
@@ -242,7 +262,7 @@ impl<'a> Builder<'a> {
         let has_thread = settings.progress_thread;
         let accelerator = backends::accelerator(&settings, &transports);
         let mut engine = Engine::new(transports, compute, Box::new(stats::monotonic), directory, settings);
-        (engine.providers, engine.offloads) = (providers, offloads);
+        (engine.profile, engine.providers, engine.offloads) = (profile, providers, offloads);
         engine.attach(accelerator);
         engine.cache = Some(engine.transport().shm.cache().clone());
         let world = engine.make_team("world".into(), RankMap::whole(size), Channel::default().derive(0))?;
@@ -250,6 +270,15 @@ impl<'a> Builder<'a> {
         let owner = Owner::new(shared, heap, has_thread)?;
         let context = Context { world: Team::new(owner, world) };
         stats::begin(&context).map(|()| context)
+    }
+}
+
+/// Says which profile the job has. A program that makes many contexts is warned once.
+fn announce(settings: &Settings, profile: &Profile, warning: Option<String>) {
+    static WARN: Once = Once::new();
+    warning.inspect(|warning| WARN.call_once(|| log(settings.log, LogLevel::Warn, warning)));
+    if !profile.text().is_empty() {
+        log(settings.log, LogLevel::Info, format_args!("the job uses profile {}", profile.file().display()));
     }
 }
 

@@ -6,11 +6,13 @@ use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use unisono_algorithms::Algorithm;
-use unisono_core::{Call, Channel, ContextRank, Error, Offload, Result, TeamRank, Tender};
+use unisono_core::{Call, Channel, ContextRank, Error, Kind, Offload, Result, TeamRank, Tender};
 
 use super::context::Owner;
 use super::{Collective, Members, Single, Stub, Threading};
 use crate::engine::{Form, Name, TeamState, Usage};
+use crate::profile::TeamShape;
+use crate::selector::Explanation;
 use crate::shared::Shared;
 
 /// An ordered set of ranks that call collectives together. Clones are the same team.
@@ -125,7 +127,40 @@ impl<M: Threading> Team<M> {
         self.run(Collective::barrier().on_any_route())
     }
 
-    /// Forces a route on this team's later calls, in place of `UNISONO_ROUTE`. With `None`, the selector
+    /// Lists the routes that a call could take, each with its modelled time or its reason for declining, and says
+    /// which it takes and why. Nothing is sent, so one member may ask alone.
+    ///
+    /// These are the routes for host memory. An offload that the team has not tested is taken to work, and
+    /// [`Team::run_symmetric`] may take the route `symmetric` instead.
+    ///
+    /// ```
+    /// use unisono::{Basis, Collective, Context, Op};
+    ///
+    /// let world = Context::new()?.world();
+    /// let mut sums = [1.0_f32; 1024];
+    /// let call = Collective::allreduce_in_place(&mut sums, Op::Sum);
+    /// for offer in world.explain(&call)?.offers.iter().filter(|offer| offer.cost.is_ok()) {
+    ///     world.force_route(Some(&offer.route))?;
+    ///     assert_eq!(world.explain(&call)?.basis, Basis::Forced);
+    /// }
+    /// # Ok::<(), unisono::Error>(())
+    /// ```
+    pub fn explain(&self, collective: &Collective<'_>) -> Result<Explanation> {
+        self.shared().hold().explain(self.state(), collective.call_on(self.shared())?)
+    }
+
+    /// [`Team::explain`] without buffers, given the bytes in one rank's block. A reduction is taken to be a sum of
+    /// 32-bit floats.
+    pub fn explain_blocks(&self, kind: Kind, block_bytes: u64) -> Explanation {
+        self.shared().hold().explain_blocks(self.state(), kind, block_bytes)
+    }
+
+    /// What a [profile](crate::profile) knows it by.
+    pub fn shape(&self) -> TeamShape {
+        self.shared().hold().shape(self.state())
+    }
+
+    /// Forces a route on this team's later calls, in place of `UNISONO_ROUTE`. With `None`, the profile or the model
     /// chooses. All members must do the same.
     pub fn force_route(&self, route: Option<&str>) -> Result<()> {
         self.shared().hold().force_route(self.state(), route)

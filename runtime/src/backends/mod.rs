@@ -7,11 +7,14 @@ mod network;
 mod offloads;
 mod probe;
 
-use unisono_core::{Bootstrap, Error, Result, Settings, text};
+use unisono_core::settings::SingleCopy;
+use unisono_core::{Bootstrap, Error, Result, Settings, Transport, text};
 use unisono_shm::Shm;
 use unisono_tcp::Tcp;
 use unisono_verbs::{Rc, Ud};
 
+use crate::Network;
+use crate::profile::{Parameter, Profile, TeamShape};
 pub use berth::Berth;
 pub(crate) use gpu::accelerator;
 pub(crate) use joined::Transports;
@@ -37,9 +40,14 @@ pub(crate) fn allowed(settings: &Settings) -> Vec<&'static str> {
 }
 
 /// Every rank of the job calls it, and all fail if one does. A job on one node opens no network.
-pub(crate) fn connect(bootstrap: &mut dyn Bootstrap, settings: &Settings) -> Result<Transports> {
+pub(crate) fn connect(
+    bootstrap: &mut dyn Bootstrap,
+    settings: &Settings,
+    profile: &Profile,
+) -> Result<Transports> {
     let allowed = allowed(settings);
-    let shm = Shm::connect(bootstrap, settings, allowed.contains(&unisono_shm::NAME))?;
+    let mut shm = Shm::connect(bootstrap, settings, allowed.contains(&unisono_shm::NAME))?;
+    tune_single_copy(&mut shm, settings, profile);
     let (network, berth) = match &allowed[..] {
         _ if shm.node_size() == bootstrap.size() => None,
         [unisono_shm::NAME] | [unisono_cuda::NAME] | [unisono_shm::NAME, unisono_cuda::NAME] => {
@@ -52,4 +60,21 @@ pub(crate) fn connect(bootstrap: &mut dyn Bootstrap, settings: &Settings) -> Res
     }
     .unzip();
     Ok(Transports { network, berth, shm })
+}
+
+/// Follows the profile for a team of the node's ranks, unless the user has set either parameter.
+fn tune_single_copy(shm: &mut Shm, settings: &Settings, profile: &Profile) {
+    if settings.single_copy != SingleCopy::Auto || settings.single_copy_min.is_some() {
+        return;
+    }
+    let node = TeamShape::new(shm.node_size(), 1, Network::default(), shm.capabilities().link.crowding);
+    let mut tuned = settings.clone();
+    for parameter in profile.parameters(node) {
+        match parameter {
+            Parameter::SingleCopy(mechanism) => tuned.single_copy = mechanism,
+            Parameter::SingleCopyMin(bytes) => tuned.single_copy_min = Some(bytes),
+            Parameter::Fragment(_) | Parameter::UncachedMin(_) => {}
+        }
+    }
+    shm.tune_single_copy(&tuned);
 }

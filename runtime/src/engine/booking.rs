@@ -14,7 +14,7 @@ use super::task::Task;
 use super::trial::Opened;
 use super::{Engine, TeamState};
 use crate::executor::{Fault, Outcome, Progress};
-use crate::selector::{self, Prospects, Route, Tenders};
+use crate::selector::{self, Route, Tenders};
 
 const OUT_OF_TURN: &str = "it carries calls in their team's order, and so none with a tag or from a graph";
 /// A trial costs as much as dozens of short calls. A team with so many elders is likely to be gone before that pays.
@@ -96,11 +96,10 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         progress: &mut Progress,
     ) -> Outcome<Option<Result<Settlement, Error>>> {
         let query = self.query(team, request.case);
-        let tenders = match request.is_on_probation {
-            true => Tenders::none("the team is one of many, and has made few calls"),
-            false => self.offloads.tenders.clone(),
-        };
-        let mut prospects = Prospects::new(request.case.reduction(), tenders);
+        let mut prospects = self.prospects(team, request.case, &query);
+        if request.is_on_probation {
+            prospects.tenders = Tenders::none("the team is one of many, and has made few calls");
+        }
         for &offload in Offload::ALL.iter().filter(|offload| offload.takes_turns() && !request.is_in_turn) {
             prospects.tenders[offload] = Err(OUT_OF_TURN.to_owned());
         }

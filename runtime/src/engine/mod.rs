@@ -4,6 +4,7 @@
 
 mod booking;
 mod errands;
+mod explaining;
 mod lines;
 mod meeting;
 mod memo;
@@ -36,6 +37,7 @@ use unisono_memory::RegistrationCache;
 use crate::directory::Directory;
 use crate::event::Event;
 use crate::executor::{Executor, Fault, Outcome, Progress};
+use crate::profile::Profile;
 use crate::stats::{Observer, Stats};
 use lines::Lines;
 pub use meeting::Occasion;
@@ -61,6 +63,8 @@ pub struct Engine<T, C> {
     pub offloads: Offloads,
     executor: Executor<T, C>,
     pub settings: Settings,
+    /// It is the same on all ranks, and is set before the first call.
+    pub profile: Profile,
     pub providers: Vec<Box<dyn Provider>>,
     pub messages: Messages,
     /// That of the transports, for the statistics.
@@ -95,6 +99,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         Self {
             executor: Executor::new(transport, compute, directory.size()),
             settings,
+            profile: Profile::default(),
             providers: Vec::new(),
             messages: Messages::default(),
             cache: None,

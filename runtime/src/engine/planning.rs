@@ -75,11 +75,8 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         let route = match known {
             Some(known) => known,
             None => {
-                let tenders = match call.any_route {
-                    true => Tenders::none("it carries neither messages nor a library's own calls"),
-                    false => self.offloads.tenders.clone(),
-                };
-                let (query, prospects) = (self.query(team, case), Prospects::new(case.reduction(), tenders));
+                let query = self.query(team, case);
+                let prospects = self.prospects(team, case, &query);
                 let route = selector::choose(&self.providers, &query, &prospects, forced.as_deref())?;
                 self.log_route(team, &query, &route);
                 let row = self.stats.row(call.kind, &route.name()) as u32;
@@ -99,7 +96,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
     /// The team's table, open.
     pub(super) fn routes<'a>(&self, team: &'a TeamState) -> RefMut<'a, Routes> {
         let mut routes = team.routes.borrow_mut();
-        routes.open(|| self.repertoires.of(&team.members, self.transport()));
+        routes.open(|| self.repertoires.of(&team.members, self.transport(), &self.profile));
         routes
     }
 
@@ -107,6 +104,16 @@ impl<T: Transport, C: Compute> Engine<T, C> {
     pub(super) fn query(&self, team: &TeamState, case: Case) -> Query {
         let fabric = self.routes(team).fabric(self.transport());
         fabric.query(case.kind(), case.size_class(), case.demands(self.settings.reproducible))
+    }
+
+    /// What else bears on its route. Messages and a library's own calls take neither an offload nor a rule.
+    pub(super) fn prospects(&self, team: &TeamState, case: Case, query: &Query) -> Prospects {
+        if case.takes_any_route() {
+            let tenders = Tenders::none("it carries neither messages nor a library's own calls");
+            return Prospects::new(case.reduction(), tenders);
+        }
+        let rule = self.profile.rule(self.shape(team), query);
+        Prospects { rule, ..Prospects::new(case.reduction(), self.offloads.tenders.clone()) }
     }
 
     pub(super) fn log_route(&self, team: &TeamState, Query { kind, bytes, .. }: &Query, route: &Route) {

@@ -1,6 +1,6 @@
 //! What all teams of the same members have in common, so that a new one need not work it out again.
 //!
-//! All of it follows from the members and the job's settings. So ranks choose alike, whatever each has kept.
+//! All of it follows from the members, and the job's settings and profile. So ranks choose alike, whatever each has kept.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -13,7 +13,8 @@ use unisono_core::{Kind, Placement, RankMap, TeamRank, Transport};
 
 use super::routes::Case;
 use crate::executor::{Pace, Program};
-use crate::selector::Route;
+use crate::profile::{Profile, TeamShape};
+use crate::selector::{Network, Route};
 
 /// A large team that uses every root would otherwise keep schedules in the square of its size.
 const CACHED_WEIGHT: usize = 1 << 17;
@@ -26,6 +27,7 @@ pub type Choices = RefCell<FxHashMap<Case, (Route, u32)>>;
 pub struct Repertoire {
     members: RankMap,
     pub placement: Placement,
+    pub shape: TeamShape,
     pub pace: Pace,
     /// Those of teams that force no route of their own.
     pub choices: Choices,
@@ -38,15 +40,21 @@ pub struct Repertoire {
 type Part = (Algorithm, Kind, TeamRank, bool);
 
 impl Repertoire {
-    fn new(members: &RankMap, transport: &impl Transport) -> Self {
+    fn new(members: &RankMap, transport: &impl Transport, profile: &Profile) -> Self {
         let placement = match transport.across_nodes() {
             Some(_) => Placement::of(members.iter().map(|member| transport.node_of(member))),
             None => Placement::together(members.size()),
         };
         let across = transport.across_nodes().map(|network| (network, placement.largest()));
+        // Crowding differs between nodes, so a team that spans them goes by the network's figure.
+        let widest =
+            transport.across_nodes().filter(|_| placement.nodes() > 1).unwrap_or(transport.capabilities());
+        let shape =
+            TeamShape::new(members.size(), placement.nodes(), Network::of(widest), widest.link.crowding);
         let pace = Pace::of(members.size(), transport.capabilities(), across);
+        let pace = profile.parameters(shape).fold(pace, Pace::with);
         let (choices, programs, weight) = Default::default();
-        Self { members: members.clone(), placement, pace, choices, programs, weight }
+        Self { members: members.clone(), placement, shape, pace, choices, programs, weight }
     }
 
     /// This rank's schedule. One that there is no room for is also returned, and the pointer is then into that.
@@ -81,12 +89,12 @@ impl Repertoire {
 pub struct Repertoires(RefCell<VecDeque<Rc<Repertoire>>>);
 
 impl Repertoires {
-    pub fn of(&self, members: &RankMap, transport: &impl Transport) -> Rc<Repertoire> {
+    pub fn of(&self, members: &RankMap, transport: &impl Transport, profile: &Profile) -> Rc<Repertoire> {
         let mut kept = self.0.borrow_mut();
         let known = kept.iter().position(|known| known.members == *members).and_then(|at| kept.remove(at));
         // Earlier teams must not leave a new one without room for its schedules.
         let known = known.filter(|known| !known.is_full());
-        let repertoire = known.unwrap_or_else(|| Rc::new(Repertoire::new(members, transport)));
+        let repertoire = known.unwrap_or_else(|| Rc::new(Repertoire::new(members, transport, profile)));
         kept.truncate(KEPT - 1);
         kept.push_front(Rc::clone(&repertoire));
         repertoire

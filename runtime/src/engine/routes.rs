@@ -12,6 +12,7 @@ use super::booking::{Request, Settlement};
 use super::repertoire::{Choices, Repertoire};
 use crate::arguments::Geometry;
 use crate::executor::{Pace, Program};
+use crate::profile::TeamShape;
 use crate::selector::{self, Demands, Fabric};
 
 const RECENT: usize = 32;
@@ -31,11 +32,24 @@ impl Case {
         let is_half = geometry.reduction.is_some_and(|(scalar, _)| scalar.is_half());
         let flags = [ordered, is_half, geometry.in_place, call.any_route, geometry.narrows];
         let flags = flags.into_iter().rev().fold(0, |bits, flag| bits << 1 | u64::from(flag));
-        let size_class = selector::size_class(call.kind, geometry.block_bytes as u64);
-        let reduction =
-            geometry.reduction.map_or(0, |(scalar, op)| 1 | (scalar as u64) << 1 | (op as u64) << 6);
-        let route_part = call.kind as u64 | u64::from(size_class) << 8 | flags << 16 | reduction << 21;
-        Self(route_part | u64::from(geometry.root.0) << 32)
+        let Self(common) = Self::common(call.kind, geometry.block_bytes as u64, geometry.reduction);
+        Self(common | flags << 16 | u64::from(geometry.root.0) << 32)
+    }
+
+    /// That of a call which demands nothing. If it reduces, it sums 32-bit floats.
+    pub fn plain(kind: Kind, block_bytes: u64) -> Self {
+        let block_bytes = if kind.moves_data() { block_bytes } else { 0 };
+        Self::common(kind, block_bytes, kind.reduces().then_some((Scalar::F32, Op::Sum)))
+    }
+
+    #[inline(always)]
+    fn common(kind: Kind, block_bytes: u64, reduction: Option<(Scalar, Op)>) -> Self {
+        let reduction = reduction.map_or(0, |(scalar, op)| 1 | (scalar as u64) << 1 | (op as u64) << 6);
+        Self(kind as u64 | u64::from(selector::size_class(kind, block_bytes)) << 8 | reduction << 21)
+    }
+
+    pub fn takes_any_route(self) -> bool {
+        self.0 & 1 << 19 != 0
     }
 
     pub fn kind(self) -> Kind {
@@ -156,6 +170,10 @@ impl Routes {
     /// Where the members are.
     pub fn placement(&self) -> &Placement {
         &self.repertoire().placement
+    }
+
+    pub fn shape(&self) -> TeamShape {
+        self.repertoire().shape
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 use unisono_core::{Capabilities, Kind};
 
 use crate::arguments::Geometry;
+use crate::profile::Parameter;
 
 /// From this length, a transport is told where a message belongs, which may save it a copy.
 pub const SHORTEST_OFFER: usize = 16 << 10;
@@ -48,6 +49,21 @@ impl Pace {
             most => on_node(most).min(network.fragment_bytes),
         };
         Self { longest_fragment, longest_whole: LONGEST_UNOFFERED, halves: false, uncached_bytes }
+    }
+
+    /// The lengths that a profile may give fragments.
+    pub fn fragments_on_a_node() -> impl Iterator<Item = u64> + Clone {
+        let longest = unisono_shm::capabilities(1.0).fragment_bytes;
+        (SHORTEST_FRAGMENT.ilog2()..=longest.ilog2()).map(|power| 1 << power)
+    }
+
+    /// As a profile has it. Between nodes, the network sets the length of fragments.
+    pub(crate) fn with(self, parameter: Parameter) -> Self {
+        match parameter {
+            Parameter::Fragment(bytes) if self.halves => Self { longest_fragment: bytes as usize, ..self },
+            Parameter::UncachedMin(bytes) => Self { uncached_bytes: bytes as usize, ..self },
+            _ => self,
+        }
     }
 
     /// Whether a call's blocks are short enough for the hot path.

@@ -3,11 +3,14 @@
 use std::str::FromStr;
 
 use unisono_core::{
-    Capabilities, Error, Kind, Link, Offer, Op, Query, Result, Scalar, Settings, Spread, text,
+    Capabilities, Error, Kind, Link, Offer, Op, Provider, Query, Result, Scalar, Settings, Spread, text,
 };
 
-use super::{Demands, Fabric, Prospects, STAGED, Tenders, choose, gpu_route, offers, refusal, size_class};
+use super::{
+    Demands, Fabric, Prospects, Route, STAGED, Tenders, choose, gpu_route, offers, refusal, size_class,
+};
 use crate::backends;
+use crate::profile::{Profile, Rule, TeamShape};
 
 /// Why a call takes the route that it does.
 #[derive(Clone, Debug, PartialEq)]
@@ -18,6 +21,40 @@ pub struct Explanation {
     pub offers: Vec<Offer>,
     /// The name of the route taken, or why there is none.
     pub chosen: Result<String>,
+    /// What decided.
+    pub basis: Basis,
+    /// What the profile says of the call, whether or not that decided.
+    pub rule: Option<Rule>,
+}
+
+/// What decides a call's route.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Basis {
+    /// It has the least modelled time.
+    Model,
+    /// The profile's [rule](Explanation::rule) names it.
+    Profile,
+    /// `UNISONO_ROUTE` or [`Team::force_route`](crate::Team::force_route) names it.
+    Forced,
+}
+
+impl Explanation {
+    pub(crate) fn new(
+        providers: &[Box<dyn Provider>],
+        query: &Query,
+        prospects: &Prospects,
+        forced: Option<&str>,
+    ) -> Self {
+        let offers = offers(providers, query, prospects).into_iter();
+        let offers = offers.map(|(route, cost)| Offer { route: route.name(), cost }).collect();
+        let (chosen, rule) = (choose(providers, query, prospects, forced), prospects.rule);
+        let basis = match (&chosen, rule) {
+            _ if forced.is_some_and(|name| gpu_route(name).is_none()) => Basis::Forced,
+            (Ok(Route::Schedule(route)), Some(rule)) if *route == rule.route => Basis::Profile,
+            _ => Basis::Model,
+        };
+        Self { query: *query, offers, chosen: chosen.map(|route| route.name()), basis, rule }
+    }
 }
 
 /// A kind of network, for a [`Question`] about a cluster that is not at hand.
@@ -31,6 +68,18 @@ pub enum Network {
 }
 
 impl Network {
+    pub(crate) const ALL: [Self; 2] = [Self::Tcp, Self::Rdma];
+
+    /// As users type it.
+    pub fn name(self) -> &'static str {
+        ["tcp", "rdma"][self as usize]
+    }
+
+    /// The kind of a transport between nodes.
+    pub(crate) fn of(transport: &Capabilities) -> Self {
+        if transport.name == unisono_tcp::Tcp::NAME { Self::Tcp } else { Self::Rdma }
+    }
+
     /// Figures that are typical of it, and not measured.
     pub fn link(self, crowding: f64) -> Link {
         Link { crowding, ..self.capabilities().link }
@@ -54,7 +103,7 @@ impl FromStr for Network {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        text::choose("network", name, [("tcp", Self::Tcp), ("rdma", Self::Rdma)])
+        text::choose("network", name, Self::ALL.map(|network| (network.name(), network)))
     }
 }
 
@@ -79,8 +128,23 @@ pub struct Question {
     pub rounds_once: bool,
 }
 
-/// Asks the selector about a call, without starting any rank. A reduction is taken to be a sum of 32-bit
-/// floats, unless its operation does not commute.
+impl Question {
+    /// What a profile knows its team by.
+    pub fn shape(&self) -> TeamShape {
+        TeamShape::new(self.ranks, self.used_nodes(), self.network, self.crowding())
+    }
+
+    fn used_nodes(&self) -> u32 {
+        self.nodes.min(self.ranks).max(1)
+    }
+
+    fn crowding(&self) -> f64 {
+        (f64::from(self.ranks.div_ceil(self.used_nodes())) / f64::from(self.cores)).max(1.0)
+    }
+}
+
+/// Asks the selector about a call, without starting any rank and without a profile. A reduction is taken to be a sum
+/// of 32-bit floats, unless its operation does not commute.
 pub fn explain(settings: &Settings, question: &Question) -> Explanation {
     let scalar = if question.rounds_once { Scalar::Bf16 } else { Scalar::F32 };
     explain_reduction(settings, question, (!question.ordered).then_some((scalar, Op::Sum)))
@@ -93,17 +157,32 @@ pub fn explain_reduction(
     question: &Question,
     reduction: Option<(Scalar, Op)>,
 ) -> Explanation {
-    let Question { kind, ranks, nodes, network, cores, bytes, ordered, rounds_once } = *question;
-    let nodes = nodes.min(ranks).max(1);
-    let (largest, smallest) = (ranks.div_ceil(nodes), ranks / nodes);
-    let crowding = (f64::from(largest) / f64::from(cores)).max(1.0);
-    let (link, is_rdma, typical) =
-        (unisono_shm::capabilities(crowding).link, network == Network::Rdma, network.link(crowding));
-    let network = Link { bytes_per_ns: settings.link_rate.unwrap_or(typical.bytes_per_ns), ..typical };
-    let spread = (nodes > 1).then_some(Spread { nodes, largest, smallest, consecutive: true, network });
-    let demands = Demands { ordered, is_half: rounds_once, single_pass: settings.reproducible };
-    let query = Fabric::new(ranks, link, spread).query(kind, size_class(kind, bytes), demands);
-    explain_query(settings, &query, reduction, &backends::modelled(settings, network, is_rdma))
+    Profile::default().explain(settings, question, reduction)
+}
+
+impl Profile {
+    /// [`explain_reduction`] for a job that has this profile.
+    pub fn explain(
+        &self,
+        settings: &Settings,
+        question: &Question,
+        reduction: Option<(Scalar, Op)>,
+    ) -> Explanation {
+        let Question { kind, ranks, network, bytes, ordered, rounds_once, .. } = *question;
+        let (nodes, crowding) = (question.used_nodes(), question.crowding());
+        let (largest, smallest) = (ranks.div_ceil(nodes), ranks / nodes);
+        let (link, is_rdma, typical) =
+            (unisono_shm::capabilities(crowding).link, network == Network::Rdma, network.link(crowding));
+        let network = Link { bytes_per_ns: settings.link_rate.unwrap_or(typical.bytes_per_ns), ..typical };
+        let spread = (nodes > 1).then_some(Spread { nodes, largest, smallest, consecutive: true, network });
+        let demands = Demands { ordered, is_half: rounds_once, single_pass: settings.reproducible };
+        let query = Fabric::new(ranks, link, spread).query(kind, size_class(kind, bytes), demands);
+        let prospects = Prospects {
+            rule: self.rule(question.shape(), &query),
+            ..Prospects::new(reduction, backends::modelled(settings, network, is_rdma))
+        };
+        Explanation::new(&[], &query, &prospects, settings.route_for(kind))
+    }
 }
 
 /// Asks the selector about a call on a cluster with any links and offloads.
@@ -113,14 +192,7 @@ pub fn explain_query(
     reduction: Option<(Scalar, Op)>,
     tenders: &Tenders,
 ) -> Explanation {
-    let prospects = Prospects::new(reduction, tenders.clone());
-    let offers =
-        offers(&[], query, &prospects).into_iter().map(|(route, cost)| Offer { route: route.name(), cost });
-    Explanation {
-        query: *query,
-        offers: offers.collect(),
-        chosen: choose(&[], query, &prospects, settings.route_for(query.kind)).map(|route| route.name()),
-    }
+    Explanation::new(&[], query, &Prospects::new(reduction, tenders.clone()), settings.route_for(query.kind))
 }
 
 /// A call whose buffers are all on GPUs, to be [explained](crate::cuda::explain).
@@ -144,7 +216,7 @@ pub fn explain_on_gpus(settings: &Settings, question: &GpuQuestion) -> Explanati
 /// The same, given the answer for host memory. The other arguments are a [`GpuQuestion`]'s.
 pub fn explain_beside(
     settings: &Settings,
-    Explanation { query, chosen: on_host, .. }: Explanation,
+    Explanation { query, chosen: on_host, basis, rule, .. }: Explanation,
     reduction: Option<(Scalar, Op)>,
     gpus: Option<u32>,
 ) -> Explanation {
@@ -174,7 +246,12 @@ pub fn explain_beside(
             (Err(_), None | Some(STAGED)) => Ok(staged(&on_host)),
             (Err(reason), Some(name)) => Err(Error::invalid(refusal(name, &reason))),
         });
-    Explanation { query, offers, chosen }
+    let basis = match &chosen {
+        _ if forced.is_some() => Basis::Forced,
+        Ok(route) if gpu_route(route).is_some() => Basis::Model,
+        _ => basis,
+    };
+    Explanation { query, offers, chosen, basis, rule }
 }
 
 /// The name of a host's route that carries GPU memory. The statistics have it without the prefix.

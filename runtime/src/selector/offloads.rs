@@ -5,6 +5,8 @@ use std::ops::{Index, IndexMut};
 use unisono_algorithms::Algorithm;
 use unisono_core::{Offload, Op, Query, Scalar, Tender, text};
 
+use crate::profile::Rule;
+
 /// What each offload can do, or why it cannot be used.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tenders([Result<Tender, String>; Offload::ALL.len()]);
@@ -35,18 +37,20 @@ impl IndexMut<Offload> for Tenders {
     }
 }
 
-/// What bears on the offloads' routes, beside a [`Query`].
+/// What bears on a call's route, beside a [`Query`].
 pub struct Prospects {
     /// The type and operation of a predefined reduction.
     pub reduction: Option<(Scalar, Op)>,
     pub tenders: Tenders,
     /// The routes that the team has tested, with what it found. This overrides their offloads' tenders.
     pub tested: Vec<(Algorithm, Tender)>,
+    /// What the profile says of the call.
+    pub rule: Option<Rule>,
 }
 
 impl Prospects {
     pub fn new(reduction: Option<(Scalar, Op)>, tenders: Tenders) -> Self {
-        Self { reduction, tenders, tested: Vec::new() }
+        Self { reduction, tenders, tested: Vec::new(), rule: None }
     }
 
     /// The modelled time of a route, or why it cannot serve.

@@ -95,7 +95,7 @@ impl Job {
         for rank in (0..size).map(ContextRank) {
             let mut settings = Settings::default();
             settings.set("UNISONO_ROUTE", route).unwrap();
-            let directory = Directory::exchange(&mut Echo { rank, size }, &settings).unwrap();
+            let (directory, _) = Directory::exchange(&mut Echo { rank, size }, &settings, ()).unwrap();
             let (network, time) = (job.network.clone(), job.time.clone());
             let port = Port { me: rank, network, time: time.clone(), dice: job.dice.fork() };
             let device = Device::new(job.dice.fork(), job.busy_polls.clone());

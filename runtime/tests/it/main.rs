@@ -16,6 +16,7 @@ mod loopback;
 mod lost_ranks;
 mod mismatches;
 mod multicast;
+mod profiles;
 mod providers;
 mod statistics;
 mod strangers;

@@ -1,6 +1,5 @@
 //! Starts the binary, and reads what it prints.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -20,9 +19,7 @@ pub fn unisono(words: &str) -> Command {
 pub fn isolated(program: &str) -> Command {
     let mut command = Command::new(program);
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"UNISONO_")) {
-        command.env_remove(name);
-    }
+    testkit::clear_settings(&mut command);
     command
 }
 
