@@ -135,6 +135,18 @@ fn the_selector_takes_the_offload_that_is_fastest_on_slow_links() {
 }
 
 #[test]
+fn the_selector_takes_a_route_near_the_fastest_in_a_large_team() {
+    let cluster = cluster("ranks_per_node = 8");
+    for kind in [Kind::Allreduce, Kind::Reduce] {
+        let (settings, call) = (&Settings::default(), &call(kind, 256, 32));
+        let survey = Survey { settings, cluster: &cluster, call, op: Op::Sum, on_gpus: false };
+        let point = survey.run(&[8 * MIB]).unwrap().remove(0);
+        let (chosen, fastest) = (point.chosen(), point.fastest());
+        assert!(chosen.timing.nanoseconds <= 1.15 * fastest.timing.nanoseconds, "{chosen:?} {fastest:?}");
+    }
+}
+
+#[test]
 fn a_fit_to_two_ranks_predicts_eight() {
     let truth = cluster("network = 'tcp'\nrate = '300Mbit'\nlatency = '40us'\noverhead = '9us'");
     let measure = |ranks, route: &str, bytes| {

@@ -2,7 +2,7 @@
 
 use unisono_core::{Kind, Query, Spread, Tender};
 
-use super::model::{Model, RELAY_NS, Work};
+use super::model::{FRAGMENT_BYTES, Model, RELAY_NS, Work};
 use crate::Algorithm;
 
 impl Algorithm {
@@ -14,7 +14,16 @@ impl Algorithm {
             _ => false,
         };
         let far_share = f64::from(query.ranks - spread.largest) / f64::from(query.ranks - 1);
-        let sharers = if crosses_once_a_node { 1.0 } else { far_share * f64::from(spread.largest) };
+        let are_nodes_halves = spread.consecutive
+            && spread.smallest == spread.largest
+            && spread.largest > 1
+            && query.ranks.is_power_of_two();
+        let sharers = match self {
+            _ if crosses_once_a_node => 1.0,
+            // Its long exchanges stay on the node. What is left of all its ranks then crosses as one block.
+            Self::Halving if are_nodes_halves => 1.0 + spread.network.bytes_per_ns / query.link.bytes_per_ns,
+            _ => far_share * f64::from(spread.largest),
+        };
         let model = Model::new(&Query { link: spread.network, ..*query }).shared_by(sharers);
         if spread.largest > 1 { model.no_faster_than(query.link) } else { model }
     }
@@ -47,7 +56,11 @@ impl Algorithm {
         let on_node = gates.work(query.kind, query.ranks);
         // While the NIC serves the other rails, a gate gets on with the next fragment on its node.
         let idle = crossing.streaming * (1.0 - 1.0 / f64::from(rails));
-        node.time(on_node) + RELAY_NS + crossing.time - idle.min(node.streaming(on_node))
+        // Fragments are cut from each piece, so a block in many short pieces has no next one.
+        let is_wide = query.kind.has_wide_source() || query.kind.has_wide_destination();
+        let piece = if is_wide { node.block } else { node.block / f64::from(rails) / gates.blocks };
+        let overlap = if piece > FRAGMENT_BYTES { idle.min(node.streaming(on_node)) } else { 0.0 };
+        node.time(on_node) + RELAY_NS + crossing.time - overlap
     }
 }
 

@@ -10,6 +10,9 @@ use unisono_core::{Kind, Query, Tender};
 use crate::Algorithm;
 use model::{Model, RELAY_NS, Work};
 
+/// Rails start abreast. On a way of so many hops they fall in behind each other.
+const HOPS_THAT_SPREAD_RAILS: f64 = 4.0;
+
 /// What a flat algorithm takes, alone or as a hierarchy's phase between nodes.
 struct Crossing {
     time: f64,
@@ -48,7 +51,8 @@ impl Algorithm {
 
     /// `sharing` is how many ranks of a node use its NIC, and how many rails they form.
     fn crossing(self, query: &Query, model: &Model, tender: Option<&Tender>, sharing: [u32; 2]) -> Crossing {
-        let by_hosts = |algorithm: Self| Crossing::of(model, algorithm.work(model, query.kind));
+        let by_hosts =
+            |algorithm: Self| Crossing::of(model, algorithm.work_on_rails(model, query.kind, sharing[1]));
         let Some(offload) = self.offload().zip(tender) else { return by_hosts(self) };
         let offloaded = offload::crossing(offload, query, model, sharing);
         if query.spread.is_some_and(|spread| spread.nodes > 2) {
@@ -57,6 +61,17 @@ impl Algorithm {
         // Between two nodes each byte crosses once anyway, so an offload only adds a hop to a direct exchange.
         let direct = by_hosts(Self::Direct);
         Crossing { time: offloaded.time.max(direct.time + RELAY_NS), ..direct }
+    }
+
+    /// On a long way, rails follow each other through a NIC as fragments do. So they share it where it is busiest, and on the rest
+    /// of its way each has the NICs to itself.
+    fn work_on_rails(self, shared: &Model, kind: Kind, rails: u32) -> Work {
+        let work = self.work(shared, kind);
+        if rails == 1 || work.hops < HOPS_THAT_SPREAD_RAILS {
+            return work;
+        }
+        let alone = self.work(&shared.shared_by(1.0 / f64::from(rails)), kind);
+        Work { path: work.busiest + (alone.path - alone.busiest), ..work }
     }
 
     fn work(self, model: &Model, kind: Kind) -> Work {

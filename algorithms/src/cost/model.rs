@@ -11,7 +11,7 @@ pub const RELAY_NS: f64 = 800.0;
 /// How long a rank that shares its core waits for each rank on it.
 const TURN_NS: f64 = 2000.0;
 /// Longer blocks are pipelined.
-const FRAGMENT_BYTES: f64 = 65536.0;
+pub const FRAGMENT_BYTES: f64 = 65536.0;
 /// Set so that two ranks share the arithmetic of an allreduce from 128 KiB, where that was measured to win.
 const COMBINING: f64 = 0.125;
 /// How much faster memory is than a network.
@@ -53,6 +53,7 @@ impl Sum for Work {
 }
 
 /// The prices for one call.
+#[derive(Clone, Copy)]
 pub struct Model {
     pub ranks: u32,
     /// Bytes in one rank's block.
