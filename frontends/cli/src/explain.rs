@@ -1,14 +1,15 @@
 //! `unisono explain`: which route a collective takes, and what the others would cost.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::iter;
 
 use anyhow::{Result, ensure};
+use unisono::profile::{Profile, TeamShape};
 use unisono::text::show_bytes;
-use unisono::{Explanation, Kind, Network, Op, Query, Question, Scalar, Settings, cuda};
+use unisono::{Basis, Explanation, Kind, Network, Op, Query, Question, Scalar, Settings, cuda};
 
 use crate::memory::Memory;
-use crate::output::{align_right, counted, print, table};
+use crate::output::{align_right, counted, note, print, table};
 use crate::run::usable_cores;
 use crate::sizes::{Size, Sweep};
 
@@ -22,6 +23,9 @@ GPUs are modelled, not measured, with figures typical of NVLink and PCIe 4. No G
 A route that the hardware lacks, or that fails its self-test, gives way to the next cheapest.
 If any rank passes host memory, all take the host's route, which `--memory host` explains.
 staged/ROUTE copies through the host, and takes that route there.";
+
+const SYMMETRIC_NOTE: &str =
+    "A long call on symmetric memory, as in OpenSHMEM, may take the route symmetric before any of these.";
 
 const OFFLOAD_NOTE: &str = "\
 An offload that fails a team's test gives way to the next cheapest route, as does a slow aggregator.
@@ -77,14 +81,37 @@ pub fn question(kind: Kind, ranks: u32, scalar: Scalar, size: Size) -> Question 
     }
 }
 
-/// The selector's answer for buffers in that memory.
+/// The selector's answer for buffers in that memory, without a profile.
 pub fn ask(settings: &Settings, memory: Memory, question: &cuda::Question) -> Explanation {
+    ask_with(&Profile::default(), settings, memory, question)
+}
+
+fn ask_with(
+    profile: &Profile,
+    settings: &Settings,
+    memory: Memory,
+    question: &cuda::Question,
+) -> Explanation {
+    let on_host = profile.explain(settings, &question.call, question.reduction);
     match memory {
-        Memory::Cuda => cuda::explain(settings, question),
-        Memory::Host | Memory::Shared => {
-            unisono::explain_reduction(settings, &question.call, question.reduction)
-        }
+        Memory::Cuda => cuda::explain_beside(settings, on_host, question.reduction, question.gpus),
+        Memory::Host | Memory::Shared => on_host,
     }
+}
+
+/// The one that a job on this machine would use.
+fn profile_in_force(settings: &Settings) -> Result<Option<Profile>> {
+    let is_usable = |profile: &Profile| {
+        profile.check_hardware().inspect_err(|foreign| note(format_args!("{foreign}; it is ignored"))).is_ok()
+    };
+    Ok(Profile::find(&settings.profile)?.filter(is_usable))
+}
+
+/// What a column of routes is worked out with.
+struct Variant {
+    heading: String,
+    settings: Settings,
+    profile: Profile,
 }
 
 /// The selector's answers for one size.
@@ -108,15 +135,17 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     ensure!(nodes <= ranks, "{} cannot fill {nodes} nodes; lower --nodes", counted(ranks, "rank"));
     let cores = cores.unwrap_or_else(|| if nodes == 1 { usable_cores() } else { ranks.div_ceil(nodes) });
     let settings = unisono::settings_from_environment()?;
-    let variants = variants(&settings, kind);
+    let profile = profile_in_force(&settings)?;
+    let variants = variants(&settings, profile.as_ref(), kind);
+    let call =
+        |size| Question { nodes, network, cores, ordered, ..question(kind, ranks, sweep.scalar, size) };
     let answer = |size: Size| {
-        let call = Question { nodes, network, cores, ordered, ..question(kind, ranks, sweep.scalar, size) };
-        let ask = |settings| ask(settings, memory, &cuda::Question { call, reduction, gpus });
-        let route = |settings| ask(settings).chosen.unwrap_or_else(|_| "none".into());
+        let question = cuda::Question { call: call(size), reduction, gpus };
+        let ask = |variant: &Variant| ask_with(&variant.profile, &variant.settings, memory, &question);
         Answer {
             size: show_bytes(size.bytes),
-            explanation: ask(&settings),
-            routes: variants.iter().map(|(_, settings)| route(settings)).collect(),
+            explanation: ask(&variants[0]),
+            routes: variants.iter().map(ask).map(route_of).collect(),
         }
     };
     let answers: Vec<Answer> = sweep.sizes(kind, ranks).into_iter().map(answer).collect();
@@ -136,6 +165,9 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     print_routes(&answers, &variants)?;
     print_costs(&answers)?;
     print_refusals(&answers)?;
+    if let Some(profile) = &profile {
+        print_profile(profile, call(Size { bytes: 0, block: 0 }).shape(), &answers)?;
+    }
     print_notes(&answers[0].explanation.query, &settings, sweep.scalar)?;
     if memory == Memory::Cuda {
         print(GPU_NOTES)?;
@@ -144,24 +176,41 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     Ok(answers.into_iter().try_for_each(|answer| answer.explanation.chosen.map(drop))?)
 }
 
-/// The settings in force, and then each change to them that bears on the route, with their headings.
-fn variants(settings: &Settings, kind: Kind) -> Vec<(String, Settings)> {
-    let mut variants = vec![("route".to_owned(), settings.clone())];
+/// What is in force, and then each change to it that bears on the route.
+fn variants(settings: &Settings, profile: Option<&Profile>, kind: Kind) -> Vec<Variant> {
+    let variant = |heading: &str| Variant {
+        heading: heading.to_owned(),
+        settings: settings.clone(),
+        profile: profile.cloned().unwrap_or_default(),
+    };
+    let mut variants = vec![variant("route")];
     if settings.route_for(kind).is_some() {
-        let mut unforced = settings.clone();
-        unforced.routes.clear();
-        variants.push(("without UNISONO_ROUTE".to_owned(), unforced));
+        let mut unforced = variant("without UNISONO_ROUTE");
+        unforced.settings.routes.clear();
+        variants.push(unforced);
+    } else if profile.is_some() {
+        variants.push(Variant { profile: Profile::default(), ..variant("without the profile") });
     }
     if kind.reduces() {
-        let mut toggled = settings.clone();
-        toggled.reproducible ^= true;
-        variants.push((format!("with UNISONO_REPRODUCIBLE={}", u8::from(toggled.reproducible)), toggled));
+        let mut toggled = variant(&format!("with UNISONO_REPRODUCIBLE={}", u8::from(!settings.reproducible)));
+        toggled.settings.reproducible ^= true;
+        variants.push(toggled);
     }
     variants
 }
 
-fn print_routes(answers: &[Answer], variants: &[(String, Settings)]) -> Result<()> {
-    let headings = iter::once("size".to_owned()).chain(variants.iter().map(|(heading, _)| heading.clone()));
+/// With the line of the profile, if that decides.
+fn route_of(Explanation { chosen, basis, rule, .. }: Explanation) -> String {
+    let route = chosen.unwrap_or_else(|_| "none".into());
+    match rule.filter(|_| basis == Basis::Profile) {
+        Some(rule) => format!("{route} (line {})", rule.line),
+        None => route,
+    }
+}
+
+fn print_routes(answers: &[Answer], variants: &[Variant]) -> Result<()> {
+    let headings =
+        iter::once("size".to_owned()).chain(variants.iter().map(|variant| variant.heading.clone()));
     let ranges = answers.chunk_by(|one, next| one.routes == next.routes).map(|range| {
         let sizes = match range {
             [first, .., last] => format!("{} to {}", first.size, last.size),
@@ -181,7 +230,7 @@ fn print_costs(answers: &[Answer]) -> Result<()> {
     let shown: Vec<&Answer> = (0..answers.len()).filter(is_shown).map(|at| &answers[at]).collect();
     let cell = |answer: &Answer, route: &str| {
         let offer = answer.explanation.offers.iter().find(|offer| offer.route == route)?;
-        let taken = &answer.routes[0];
+        let taken = answer.explanation.chosen.as_deref().unwrap_or_default();
         let is_taken = taken == route || route == cuda::STAGED && taken.starts_with(cuda::STAGED);
         let mark = if is_taken { "*" } else { "" };
         offer.cost.as_ref().ok().map(|nanoseconds| format!("{mark}{:.2}", nanoseconds / 1e3))
@@ -213,6 +262,22 @@ fn print_refusals(answers: &[Answer]) -> Result<()> {
     Ok(())
 }
 
+fn print_profile(profile: &Profile, shape: TeamShape, answers: &[Answer]) -> Result<()> {
+    print(format_args!("\nProfile {}, for [{shape}]", profile.file().display()))?;
+    let declined = |Answer { explanation: Explanation { rule, offers, .. }, .. }: &Answer| {
+        let (line, route) = rule.map(|rule| (rule.line, rule.route.to_string()))?;
+        let declines = offers.iter().any(|offer| offer.route == route && offer.cost.is_err());
+        declines.then(|| format!("Line {line} names {route}, which declines, so the model chooses."))
+    };
+    let has_rules = answers.iter().any(|answer| answer.explanation.rule.is_some());
+    let rules =
+        if has_rules { "Its rules come before the model." } else { "It has no rule for these calls." };
+    let remarks =
+        iter::once(rules.to_owned()).chain(answers.iter().filter_map(declined).collect::<BTreeSet<_>>());
+    let mut lines = remarks.chain(profile.parameters(shape).map(|parameter| parameter.to_string()));
+    Ok(lines.try_for_each(|line| print(format_args!("  {line}")))?)
+}
+
 fn print_notes(query: &Query, settings: &Settings, scalar: Scalar) -> Result<()> {
     let (kind, network) = (query.kind, query.spread.map(|spread| spread.network));
     let model = network.map(|link| {
@@ -229,12 +294,15 @@ fn print_notes(query: &Query, settings: &Settings, scalar: Scalar) -> Result<()>
     };
     let forcing = match settings.route_for(kind) {
         Some(route) => format!("UNISONO_ROUTE forces {route}, whatever it costs."),
-        None => format!("The cheapest route is taken. UNISONO_ROUTE={kind}=NAME forces another."),
+        None => {
+            format!("Without a rule, the cheapest route is taken. UNISONO_ROUTE={kind}=NAME forces another.")
+        }
     };
     let notes = [
         (model.is_some(), model.as_deref().unwrap_or_default()),
         (network.is_some(), OFFLOAD_NOTE),
         (true, forcing.as_str()),
+        (kind.moves_data() && settings.route_for(kind).is_none(), SYMMETRIC_NOTE),
         (kind.reduces(), "UNISONO_REPRODUCIBLE=1 allows only routes that combine all ranks in one pass."),
         (kind.reduces() && scalar.is_half(), halves),
         (

@@ -20,6 +20,7 @@ mod run;
 mod simulate;
 mod sizes;
 mod traffic;
+mod tune;
 
 use std::process::ExitCode;
 
@@ -43,6 +44,8 @@ enum Command {
     Report(report::Arguments),
     /// Compare two files of results, and fail if the later is slower beyond the noise
     Compare(compare::Arguments),
+    /// Measure the routes and their parameters on this machine, and write a profile that later jobs load
+    Tune(tune::Arguments),
     /// Show what this machine offers, and why not the rest; under a launcher, compare and test the nodes
     Probe(probe::Arguments),
     /// Show which route a collective takes, and why
@@ -64,6 +67,7 @@ fn main() -> ExitCode {
         Ok(Command::Perf(arguments)) => perf::main(&arguments),
         Ok(Command::Report(arguments)) => report::main(&arguments).map(|()| ExitCode::SUCCESS),
         Ok(Command::Compare(arguments)) => compare::main(&arguments),
+        Ok(Command::Tune(arguments)) => tune::main(&arguments),
         Ok(Command::Probe(arguments)) => probe::main(&arguments),
         Ok(Command::Explain(arguments)) => explain::main(&arguments).map(|()| ExitCode::SUCCESS),
         Ok(Command::Aggregate(arguments)) => aggregate::main(arguments).map(|()| ExitCode::SUCCESS),

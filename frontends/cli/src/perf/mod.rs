@@ -22,11 +22,9 @@ pub(crate) mod timing;
 mod values;
 pub(crate) mod workload;
 
-use std::env;
-use std::ffi::OsString;
 use std::process::ExitCode;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use unisono::launch::{self, Launcher};
 use unisono::{Context, Settings};
 
@@ -58,12 +56,10 @@ fn start_job(arguments: &Arguments) -> Result<ExitCode> {
     if arguments.dry_run {
         return plan.print(arguments).map(|()| ExitCode::SUCCESS);
     }
-    let program = env::current_exe().context("cannot find this program, to start it as the ranks")?;
-    let command_line: Vec<OsString> = [program.into()].into_iter().chain(env::args_os().skip(1)).collect();
     // A bound rank's progress thread could only take turns with it.
     let has_threads = arguments.progress_threads(&settings).contains(&true);
     let bind = if has_threads && run::usable_cores() >= 2 * ranks { Bind::None } else { Bind::Auto };
-    run::launch(ranks, bind, &command_line)
+    run::launch_again(ranks, bind)
 }
 
 fn join_job(arguments: &Arguments, launcher: Launcher) -> Result<ExitCode> {

@@ -86,6 +86,12 @@ impl<'a, F: FnMut(u32) -> Result<()>> Timer<'a, F> {
         Ok(timer)
     }
 
+    /// This rank's seconds for each of exactly so many calls, without a warm-up.
+    pub fn mean_of(calls: u32, rhythm: Rhythm<'a>, team: &'a Team, call: F) -> Result<f64> {
+        let (samples, batch) = if rhythm.is_apart { (calls as usize, 1) } else { (1, calls) };
+        Ok(Self { team, rhythm, call, samples, batch }.sample()?.iter().sum::<f64>() / samples as f64)
+    }
+
     /// This rank's seconds for each call, in each batch.
     pub fn sample(&mut self) -> Result<Vec<f64>> {
         // Not zeros, whose pages would be touched only while the clock runs.

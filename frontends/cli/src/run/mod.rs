@@ -4,9 +4,9 @@ mod cores;
 mod supervisor;
 
 use std::ffi::{OsStr, OsString};
-use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode, Stdio};
+use std::{env, io};
 
 use anyhow::{Context, Result, ensure};
 use rustix::io::Errno;
@@ -46,6 +46,13 @@ pub fn parse_ranks(text: &str) -> Result<u32> {
 
 pub fn main(arguments: &Arguments) -> Result<ExitCode> {
     launch(arguments.ranks, arguments.bind, &arguments.command)
+}
+
+/// Starts this program's own command line as each rank.
+pub fn launch_again(ranks: u32, bind: Bind) -> Result<ExitCode> {
+    let program = env::current_exe().context("cannot find this program, to start it as the ranks")?;
+    let command_line: Vec<OsString> = [program.into()].into_iter().chain(env::args_os().skip(1)).collect();
+    launch(ranks, bind, &command_line)
 }
 
 /// Runs a command line as each rank, and returns the job's status when all have ended.

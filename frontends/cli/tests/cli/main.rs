@@ -14,3 +14,4 @@ mod report;
 mod run;
 mod simulate;
 mod support;
+mod tune;

@@ -65,7 +65,10 @@ fn csv_rows_have_the_fields_of_json() {
     let rows: Vec<BTreeMap<String, String>> =
         csv::Reader::from_reader(text.as_bytes()).deserialize().map(Result::unwrap).collect();
     assert_eq!(rows.iter().map(|row| &row["bytes"]).collect::<Vec<_>>(), ["8", "16", "32"]);
-    assert_eq!([&rows[2]["format_version"], &rows[2]["settings"]], ["2", "UNISONO_TIMEOUT=5min"]);
+    assert_eq!(
+        [&rows[2]["format_version"], &rows[2]["settings"]],
+        ["2", "UNISONO_TIMEOUT=5min UNISONO_PROFILE=none"]
+    );
     assert_eq!(rows.iter().map(|row| &row["complete"]).collect::<Vec<_>>(), ["false", "false", "true"]);
 
     let fields = [&document, &document["results"][0]].map(|part| part.as_object().unwrap().keys());
