@@ -12,12 +12,15 @@ use clap::ValueHint;
 use serde::Serialize;
 
 use crate::output::{self, FORMAT_VERSION, Format, plain};
+use crate::results::noise::median;
 use crate::results::series::{Cell, Series};
 use crate::results::{self, Document, Row};
 use verdict::{Change, Rule, Verdict};
 
 /// The status that tells a regression from a failure to compare.
 const REGRESSION: u8 = 3;
+/// A factor.
+const NOTABLE_DRIFT: f64 = 1.25;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -96,9 +99,11 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
         first_case(&new)
     );
     let rule = Rule::new(&changes, arguments.threshold, wander(&files[0]).max(wander(&files[1])));
+    let mut notes = notes([&arguments.old, &arguments.new], &files);
+    notes.extend(note_drift(&changes));
     let comparison = Comparison {
         format_version: FORMAT_VERSION,
-        notes: notes([&arguments.old, &arguments.new], &files),
+        notes,
         results: pairs.iter().map(|pair| pair.finding(&rule)).collect(),
     };
     // The status stands even if nobody reads to the end.
@@ -167,6 +172,13 @@ fn wander(documents: &[Document]) -> f64 {
         }
     }
     ranges.values().map(|[least, most]| most - least).fold(0.0, f64::max)
+}
+
+/// Whether the barrier or the machine has changed, the reader should know.
+fn note_drift(changes: &[Change]) -> Option<String> {
+    let factor = median(changes.iter().map(|change| change.drift))?.exp();
+    (factor > NOTABLE_DRIFT)
+        .then(|| format!("reference: a barrier's time differs by a factor of {factor:.1}"))
 }
 
 fn notes(paths: [&Path; 2], files: &[Vec<Document>; 2]) -> Vec<String> {

@@ -72,7 +72,11 @@ fn a_machine_that_changes_its_pace_within_a_run_is_no_regression_but_a_slower_ba
     };
     let folder = tempdir().unwrap();
     compare(&folder, slowed_from(12), slowed_from(7)).succeed();
-    assert_eq!(compare(&folder, slowed_from(12), slowed_from(0)).end().code, Some(3));
+    let ended = compare(&folder, slowed_from(12), slowed_from(0)).end();
+    assert!(
+        ended.code == Some(3) && ended.stdout.contains("barrier's time differs by a factor of 2.0"),
+        "{ended:?}"
+    );
 }
 
 #[test]
