@@ -41,14 +41,14 @@ impl SharedRecorder {
     }
 }
 
-/// Each context comes with whether it has a progress thread.
+/// There is a context for each value of `--progress-thread`.
 pub fn run(
-    contexts: &[(bool, Context)],
+    contexts: &[Context],
     arguments: &Arguments,
     plan: &Plan,
     placement: &Placement,
 ) -> Result<ExitCode> {
-    let run = facts::of_run(&contexts[0].1, plan, placement)?;
+    let run = facts::of_run(&contexts[0], plan, placement)?;
     let is_first = run.is_some();
     let recorder = SharedRecorder(Arc::new(Mutex::new(run.map(|run| Recorder::new(arguments, run, plan)))));
     let last_words = {
@@ -64,7 +64,7 @@ pub fn run(
 }
 
 struct Sweep<'a> {
-    contexts: &'a [(bool, Context)],
+    contexts: &'a [Context],
     arguments: &'a Arguments,
     plan: &'a Plan,
     recorder: &'a SharedRecorder,
@@ -113,7 +113,7 @@ impl<'a> Sweep<'a> {
             }
         }
         // It warns by itself if it fails.
-        self.contexts.iter().for_each(|(_, context)| _ = context.finish());
+        self.contexts.iter().for_each(|context| _ = context.finish());
         Ok(ExitCode::SUCCESS)
     }
 
@@ -150,8 +150,8 @@ impl<'a> Sweep<'a> {
     }
 
     fn context(&self, case: &Case) -> &'a Context {
-        let found = self.contexts.iter().find(|(has_thread, _)| *has_thread == case.manner.progress_thread);
-        &found.expect("the plan has the same list").1
+        let suits = |context: &&Context| context.settings().progress_thread == case.manner.progress_thread;
+        self.contexts.iter().find(suits).expect("the plan has the same list")
     }
 
     /// `None` if this rank is idle.

@@ -72,12 +72,12 @@ fn join_job(arguments: &Arguments, launcher: Launcher) -> Result<ExitCode> {
     let connect = |progress_thread| {
         let mut settings = settings.clone();
         settings.progress_thread = progress_thread;
-        Ok((progress_thread, Context::builder().settings(settings).bootstrap(job.as_mut()).build()?))
+        Ok(Context::builder().settings(settings).bootstrap(job.as_mut()).build()?)
     };
     let contexts =
         arguments.progress_threads(&settings).into_iter().map(connect).collect::<Result<Vec<_>>>()?;
     // Only a context knows which ranks are a node, and the routes depend on that.
-    let (_, context) = &contexts[0];
+    let context = &contexts[0];
     let gpus = if arguments.uses_gpus() { Gpus::open(job.as_mut(), context)? } else { Some(Gpus::default()) };
     let Some(gpus) = gpus else { return Ok(ExitCode::FAILURE) };
     let plan = Plan::new(arguments, &settings, Shape::of(context, &placement), gpus);

@@ -26,7 +26,10 @@ pub enum TeamShape {
     Rails,
 }
 
-const NAMES: [(&str, fn(u32) -> TeamShape); 8] = [
+/// A name, and what makes its shape of a number.
+type Named = (&'static str, fn(u32) -> TeamShape);
+
+const NAMES: [Named; 8] = [
     ("world", |_| TeamShape::World),
     ("reversed", |_| TeamShape::Reversed),
     ("first", TeamShape::First),
@@ -88,7 +91,7 @@ impl FromStr for TeamShape {
 
 impl fmt::Display for TeamShape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let is_mine = |(_, shape): &(_, fn(u32) -> Self)| shape(self.number().unwrap_or(1)) == *self;
+        let is_mine = |(_, shape): &Named| shape(self.number().unwrap_or(1)) == *self;
         f.write_str(NAMES.into_iter().find(is_mine).expect("every shape has a name").0)?;
         self.number().map_or(Ok(()), |number| write!(f, ":{number}"))
     }
