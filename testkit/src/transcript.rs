@@ -80,6 +80,13 @@ impl Transcript {
         self
     }
 
+    /// Asserts that the job's summary has the counters of all its ranks.
+    #[track_caller]
+    pub fn assert_summed_up(&self, ranks: impl std::fmt::Display) -> &Self {
+        assert!(!self.stderr.contains("no counters came"), "{}", self.stderr);
+        self.assert_said(&[&format!("summary: {ranks} ranks on ")])
+    }
+
     /// Asserts that the statistics show these transports, and no other.
     #[track_caller]
     pub fn assert_used_only(&self, transports: &[&str]) -> &Self {

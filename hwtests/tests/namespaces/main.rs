@@ -40,6 +40,22 @@ fn every_route_conforms_when_sockets_take_little_at_a_time() {
 
 #[test]
 #[ignore = "needs network namespaces"]
+fn the_statistics_count_the_segments_that_tcp_sends_again() {
+    const ONE_IN: u32 = 50;
+    let cluster = Cluster::new(2);
+    cluster.lose_segments(ONE_IN);
+    cluster.job(&[0, 1]).run(|context| {
+        assert_sums(&context.world(), 1 << 18);
+        let stats = context.job_stats().unwrap();
+        let sent = stats.traffic.iter().find(|row| row.mechanism == "stream").unwrap().bytes;
+        let resent = stats.retransmissions().find(|row| row.transport == "tcp").unwrap();
+        assert!((sent / u64::from(2 * ONE_IN)..sent).contains(&resent.bytes), "{stats}");
+        assert!((500..1500).contains(&(resent.bytes / resent.messages)), "{stats}");
+    });
+}
+
+#[test]
+#[ignore = "needs network namespaces"]
 fn ranks_without_root_reach_each_other() {
     assert_works_on_tcp(Cluster::new(2).job(&[0, 1]).unprivileged());
 }

@@ -1,7 +1,7 @@
 //! What a cluster's switch does to packets, and what it counts.
 //!
 //! Kernels may lack netem, so nftables picks the packets, and a slow class of `htb` delays some. Each port
-//! picks by itself, so the members of a group miss different packets. TCP is spared.
+//! picks by itself, so the members of a group miss different packets.
 
 use std::{env, fs};
 
@@ -40,6 +40,15 @@ impl Cluster {
             );
         }
         self.switch.run(&format!("nft 'table netdev weather {{\n{rules}}}'"));
+    }
+
+    /// Loses one in so many of the TCP segments that are full of data.
+    pub fn lose_segments(&self, one_in: u32) {
+        self.cut_runs();
+        self.switch.run(&format!(
+            "nft 'table bridge filter {{ chain lossy {{ type filter hook forward priority 0;
+             ip protocol tcp ip length > 1000 numgen inc mod {one_in} == 0 drop; }}; }}'"
+        ));
     }
 
     /// Fails unless [`Cluster::spoil`] has done each kind of harm.

@@ -26,7 +26,7 @@ fn every_thread_level_is_provided() {
 #[test]
 fn a_program_may_finalize_never_once_or_often() {
     for name in ["start_pes_and_old_names", "life_after_finalize", "nested_and_repeated_starts"] {
-        assert_passed_a_token(&Network::SHM_AND_TCP.scenario(3, name), 3);
+        assert_passed_a_token(Network::SHM_AND_TCP.scenario(3, name).assert_summed_up(3), 3);
     }
 }
 

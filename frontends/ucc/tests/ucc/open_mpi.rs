@@ -13,7 +13,7 @@ fn every_collective_runs_on_unisono_in_every_style() {
     for ranks in [2, 3, 5] {
         let job = collectives("world", ranks);
         // Open MPI builds a reduce-scatter in place from other collectives.
-        job.assert_ran_at_least_its_tally().assert_said(&["transport=shm"]);
+        job.assert_ran_at_least_its_tally().assert_said(&["transport=shm"]).assert_summed_up(ranks);
         assert_eq!(job.declined(), Calls::new());
     }
 }
