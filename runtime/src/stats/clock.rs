@@ -7,8 +7,9 @@ use unisono_core::Result;
 
 use crate::{Collective, Context, Team, Threading};
 
-/// The first rounds make connections, and any may be held up, so the tightest of several is used.
-const ROUNDS_BETWEEN_NODES: usize = 16;
+/// The first rounds make connections, and any may be held up, so the tightest of several is used. Many more
+/// would earn a peer an RC connection that the program might not have.
+const ROUNDS_BETWEEN_NODES: usize = 6;
 
 /// The clock that all processes of a node share.
 pub fn monotonic() -> Duration {
