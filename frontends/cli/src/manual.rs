@@ -9,6 +9,8 @@ use clap_mangen::Man;
 use clap_mangen::roff::{Inline, Roff, bold, roman};
 use unisono::settings::TABLE;
 
+use crate::replace;
+
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Where to put them, such as ~/.local/share/man/man1
@@ -32,7 +34,7 @@ fn write_pages(command: &Command, folder: &Path, ending: &Roff) -> Result<()> {
     let (path, mut text) = (folder.join(page.get_filename()), Vec::new());
     page.render(&mut text)?;
     ending.to_writer(&mut text)?;
-    fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
+    replace::write(&path, &text)?;
 
     let mut reference = Roff::new();
     reference.control("SH", ["SEE ALSO"]).text([bold("unisono"), roman("(1), which lists the settings.")]);
