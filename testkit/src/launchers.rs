@@ -42,3 +42,13 @@ pub fn mpirun(options: &str) -> Command {
     );
     launcher(&installed("MPI_PREFIX", "bin/mpirun"), &options)
 }
+
+pub fn mpiexec(options: &str) -> Command {
+    leave_the_network();
+    let mut command = launcher(
+        &installed("MPICH_PREFIX", "bin/mpiexec"),
+        &format!("-launcher fork -hosts localhost {options}"),
+    );
+    command.env("UCX_TLS", "self,sm");
+    command
+}

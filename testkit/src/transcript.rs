@@ -44,6 +44,41 @@ impl Transcript {
         self
     }
 
+    /// Asserts that Unisono ran just the calls that the program counted.
+    #[track_caller]
+    pub fn assert_ran_its_tally(&self) -> &Self {
+        assert_eq!(self.ran(), self.tally());
+        self
+    }
+
+    /// For programs whose library makes calls of its own.
+    #[track_caller]
+    pub fn assert_ran_at_least_its_tally(&self) -> &Self {
+        self.assert_tally_within(self.ran())
+    }
+
+    /// Asserts that the job succeeded, though Unisono left the calls that it counted to MPI.
+    #[track_caller]
+    pub fn assert_declined_at_least_its_tally(&self) -> &Self {
+        self.assert_tally_within(self.declined())
+    }
+
+    #[track_caller]
+    fn assert_tally_within(&self, found: Calls) -> &Self {
+        for (collective, calls) in self.tally() {
+            assert!(found.get(&collective) >= Some(&calls), "{calls} of {collective} are not in {found:?}");
+        }
+        self
+    }
+
+    /// The calls that the program counted.
+    #[track_caller]
+    pub fn tally(&self) -> Calls {
+        let tally = calls(&self.stdout, "collective=");
+        assert!(!tally.is_empty(), "the program counted no call: {}", self.stderr);
+        tally
+    }
+
     /// The routes that one collective took.
     pub fn routes(&self, collective: &str) -> BTreeSet<&str> {
         let key = format!(" collective={collective} route=");

@@ -7,23 +7,13 @@ use std::fs;
 use std::process::Command;
 
 use rustix::process::{Pid, Signal, kill_process};
-use testkit::launchers::{installed, launcher, leave_the_network, mpirun};
+use testkit::launchers::{installed, launcher, mpiexec, mpirun};
 use testkit::slurm::Cluster;
 
 use crate::perf::saving::{LONG_SWEEP, assert_incomplete, start_saving};
 use crate::support::{BINARY, Finish};
 
 const PERF: [&str; 4] = [BINARY, "perf", "--sizes=8,64k", "--time=0"];
-
-fn mpiexec(options: &str) -> Command {
-    leave_the_network();
-    let mut command = launcher(
-        &installed("MPICH_PREFIX", "bin/mpiexec"),
-        &format!("-launcher fork -hosts localhost {options}"),
-    );
-    command.env("UCX_TLS", "self,sm");
-    command
-}
 
 /// Output that parses as one document has come from one rank.
 #[track_caller]

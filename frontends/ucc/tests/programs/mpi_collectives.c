@@ -5,27 +5,13 @@
 
 static char *program;
 
-/* Unless they block, all are outstanding at once. */
 static void run_each_collective(MPI_Comm comm, enum style style, int count) {
     int me, ranks;
     MPI_Comm_rank(comm, &me);
     MPI_Comm_size(comm, &ranks);
     struct call calls[2 * MPI_KINDS];
-    MPI_Request requests[LENGTH(calls)];
-    make_calls(calls, MPI_KINDS, count, me, ranks);
-    for (int index = 0; index < LENGTH(calls); index++)
-        CHECK(issue(&calls[index], comm, style, &requests[index]) == MPI_SUCCESS);
-    if (style == PERSISTENT)
-        MPI_Startall(LENGTH(calls), requests);
-    for (int index = LENGTH(calls) - 1; index >= 0; index--) {
-        struct call *call = &calls[index];
-        if (style != BLOCKING)
-            MPI_Wait(&requests[index], MPI_STATUS_IGNORE);
-        if (style == PERSISTENT)
-            MPI_Request_free(&requests[index]);
-        if (call->in_place && is_reduce_scatter(call->kind))
-            take_result_from_source(call, 0);
-        check_call(call);
+    run_calls(calls, make_calls(calls, MPI_KINDS, count, me, ranks), comm, style);
+    for (struct call *call = calls; call < calls + LENGTH(calls); call++) {
         tally[call->kind] += reaches_ucc(call, style);
         free_call(call);
     }

@@ -164,7 +164,7 @@ static void generic(void) {
     team = open_world();
     for (int packs = 0; packs < 2; packs++) {
         for (int size = -1; size < LENGTH(block_sizes); size++) {
-            struct call calls[2 * KINDS];
+            struct call calls[2 * UCC_KINDS];
             make_team_calls(calls, size < 0 ? 0 : block_sizes[size], team);
             for (int index = 0; index < LENGTH(calls); index++)
                 run_with_type(&calls[index], packs ? 0 : UCC_GENERIC_DT_OPS_FLAG_CONTIG);

@@ -212,7 +212,7 @@ static void failed_launch(void) {
 
 /* With no engine, the calls are posted plainly. */
 static void submit_each_collective(ucc_ee_h through, int count) {
-    struct call calls[2 * KINDS];
+    struct call calls[2 * UCC_KINDS];
     struct twin twins[LENGTH(calls)];
     struct wide_lists lists[LENGTH(calls)];
     make_team_calls(calls, count, team);

@@ -121,7 +121,7 @@ static const ucc_coll_type_t coll_types[] = {
 };
 
 static inline void count_call(const ucc_coll_args_t *args) {
-    for (int kind = 0; kind < KINDS; kind++)
+    for (int kind = 0; kind < UCC_KINDS; kind++)
         tally[kind] += coll_types[kind] == args->coll_type;
 }
 
@@ -238,12 +238,12 @@ static inline void check_result(struct call *call) {
 static inline int make_team_calls(struct call *calls, int count, ucc_team_h team) {
     ucc_team_attr_t attributes = {.mask = UCC_TEAM_ATTR_FIELD_EP | UCC_TEAM_ATTR_FIELD_SIZE};
     OK(ucc_team_get_attr(team, &attributes));
-    return make_calls(calls, KINDS, count, attributes.ep, attributes.size);
+    return make_calls(calls, UCC_KINDS, count, attributes.ep, attributes.size);
 }
 
 /* Each collective, one at a time, with 64-bit lists. */
 static inline void run_each_collective(ucc_team_h team, int count, uint64_t flags) {
-    struct call calls[2 * KINDS];
+    struct call calls[2 * UCC_KINDS];
     make_team_calls(calls, count, team);
     for (struct call *call = calls; call < calls + LENGTH(calls); call++) {
         struct wide_lists lists;

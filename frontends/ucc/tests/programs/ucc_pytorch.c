@@ -2,7 +2,7 @@
 #include "pytorch.h"
 
 static void submit_each_collective(ucc_team_h team, ucc_ee_h engine, int count) {
-    struct call calls[2 * KINDS];
+    struct call calls[2 * UCC_KINDS];
     struct wide_lists lists[LENGTH(calls)];
     make_team_calls(calls, count, team);
     for (int index = 0; index < LENGTH(calls); index++)

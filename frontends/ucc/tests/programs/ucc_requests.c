@@ -7,7 +7,7 @@
 static void persistent(void) {
     ucc_team_h team = open_world();
     for (int size = -1; size < LENGTH(block_sizes); size++) {
-        struct call calls[2 * KINDS];
+        struct call calls[2 * UCC_KINDS];
         ucc_coll_req_h requests[LENGTH(calls)];
         make_team_calls(calls, size < 0 ? 0 : block_sizes[size], team);
         for (int index = 0; index < LENGTH(calls); index++) {
@@ -56,7 +56,7 @@ static void complete(void *data, ucc_status_t status) {
 static void unordered_with_callbacks(void) {
     ucc_team_h team = open_world();
     for (int size = 0; size < LENGTH(block_sizes); size++) {
-        struct call calls[2 * KINDS];
+        struct call calls[2 * UCC_KINDS];
         struct completion completions[LENGTH(calls)];
         int outstanding = make_team_calls(calls, block_sizes[size], team);
         for (int step = 0; step < LENGTH(calls); step++) {
@@ -107,8 +107,8 @@ static void teams(void) {
 /* On five ranks, of which 4, 2 and 0 are in the set. */
 static void active_set(void) {
     ucc_team_h team = open_world();
-    struct call calls[2 * KINDS];
-    int count = me % 2 == 0 ? make_calls(calls, KINDS, 1001, (4 - me) / 2, 3) : 0;
+    struct call calls[2 * UCC_KINDS];
+    int count = me % 2 == 0 ? make_calls(calls, UCC_KINDS, 1001, (4 - me) / 2, 3) : 0;
     for (int index = 0; index < count; index++) {
         ucc_coll_args_t args = describe(&calls[index]);
         args.mask |= UCC_COLL_ARGS_FIELD_ACTIVE_SET;
@@ -126,7 +126,7 @@ static void attributes(void) {
     ucc_team_h team = open_world();
     ucc_lib_attr_t of_lib = {.mask = UCC_LIB_ATTR_FIELD_COLL_TYPES};
     OK(ucc_lib_get_attr(lib, &of_lib));
-    for (int kind = 0; kind < KINDS; kind++)
+    for (int kind = 0; kind < UCC_KINDS; kind++)
         CHECK(of_lib.coll_types & coll_types[kind]);
     ucc_context_attr_t of_context = {.mask = UCC_CONTEXT_ATTR_FIELD_CTX_ADDR |
                                              UCC_CONTEXT_ATTR_FIELD_CTX_ADDR_LEN};

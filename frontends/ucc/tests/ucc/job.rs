@@ -1,11 +1,9 @@
 //! Starts jobs with Open MPI's launcher, and reads from their statistics what Unisono ran.
 
-use std::ops::Deref;
 use std::process::{Command, Stdio};
 
 use testkit::clear_settings;
-pub use testkit::transcript::Calls;
-use testkit::transcript::{Transcript, calls};
+pub use testkit::transcript::{Calls, Transcript as Job};
 
 use crate::toolchain::{LIBRARY, PREFIX, program};
 
@@ -32,55 +30,4 @@ pub fn with_drop_in(framework: &str, ranks: u32) -> Command {
 /// Runs one scenario of a file in `tests/programs`.
 pub fn run(mut launcher: Command, name: &str, scenario: &str) -> Job {
     Job::of(launcher.arg(program(name)).arg(scenario))
-}
-
-/// A job that has ended, whose program counted its calls.
-pub struct Job(Transcript);
-
-impl Deref for Job {
-    type Target = Transcript;
-
-    fn deref(&self) -> &Transcript {
-        &self.0
-    }
-}
-
-impl Job {
-    pub fn of(command: &mut Command) -> Self {
-        Self(Transcript::of(command))
-    }
-
-    /// Asserts that Unisono ran just the calls that the program counted.
-    #[track_caller]
-    pub fn assert_ran_its_tally(&self) -> &Self {
-        assert_eq!(self.ran(), self.tally());
-        self
-    }
-
-    /// For programs whose library makes calls of its own.
-    #[track_caller]
-    pub fn assert_ran_at_least_its_tally(&self) -> &Self {
-        self.assert_tally_within(self.ran())
-    }
-
-    /// Asserts that the job succeeded, though Unisono left the calls that it counted to Open MPI.
-    #[track_caller]
-    pub fn assert_declined_at_least_its_tally(&self) -> &Self {
-        self.assert_tally_within(self.declined())
-    }
-
-    #[track_caller]
-    fn assert_tally_within(&self, found: Calls) -> &Self {
-        for (collective, calls) in self.tally() {
-            assert!(found.get(&collective) >= Some(&calls), "{calls} of {collective} are not in {found:?}");
-        }
-        self
-    }
-
-    #[track_caller]
-    fn tally(&self) -> Calls {
-        let tally = calls(&self.stdout, "collective=");
-        assert!(!tally.is_empty(), "the program counted no call: {}", self.stderr);
-        tally
-    }
 }

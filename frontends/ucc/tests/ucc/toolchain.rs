@@ -7,7 +7,7 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 use std::{env, fs};
 
 use testkit::libraries::{self, is_prebuilt};
-use testkit::{output_of, standins};
+use testkit::{output_of, programs, standins};
 
 pub static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| {
     env::var_os("MPI_PREFIX").expect("MPI_PREFIX is not set; run `cargo xtask test mpi`").into()
@@ -33,10 +33,8 @@ pub static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 pub fn c_compiler() -> Command {
-    let mut compiler = Command::new("cc");
-    compiler
-        .args(["-std=gnu11", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-isystem"])
-        .arg(PREFIX.join("include"));
+    let mut compiler = programs::c_compiler(&PREFIX.join("include"));
+    compiler.args(["-O1", "-g"]);
     compiler
 }
 

@@ -31,18 +31,21 @@ enum kind {
     REDUCE_SCATTERV,
     FANIN,
     FANOUT,
-    KINDS
+    SCAN,
+    EXSCAN,
+    KINDS,
+    UCC_KINDS = SCAN
 };
 
 /* As the statistics have them. */
 static const char *const kind_names[KINDS] = {
     "barrier",        "broadcast",       "reduce",    "allreduce",  "gather",   "gatherv",
     "scatter",        "scatterv",        "allgather", "allgatherv", "alltoall", "alltoallv",
-    "reduce_scatter", "reduce_scatterv", "fanin",     "fanout",
+    "reduce_scatter", "reduce_scatterv", "fanin",     "fanout",     "scan",     "exscan",
 };
 
-/* The calls that this rank handed to Unisono. */
-static _Atomic int tally[KINDS];
+/* The calls that this rank handed to Unisono. All files of a program share it. */
+__attribute__((weak)) _Atomic int tally[KINDS];
 
 struct scenario {
     const char *name;
@@ -56,10 +59,15 @@ static inline void print_tally(void) {
             printf("collective=%s calls=%d\n", kind_names[kind], tally[kind]);
 }
 
-static inline void run_scenario(const char *name, const struct scenario *scenarios, int count) {
+static inline const struct scenario *find_scenario(const char *name, const struct scenario *scenarios,
+                                                   int count) {
     for (; count > 0 && strcmp(name, scenarios->name) != 0; count--)
         scenarios++;
     CHECK(count > 0);
-    scenarios->run();
+    return scenarios;
+}
+
+static inline void run_scenario(const char *name, const struct scenario *scenarios, int count) {
+    find_scenario(name, scenarios, count)->run();
     print_tally();
 }

@@ -16,6 +16,7 @@ struct buffer {
     int32_t *data, *expected;
     int length;
     int counts[MOST_RANKS], displacements[MOST_RANKS];
+    int64_t large_counts[MOST_RANKS], large_displacements[MOST_RANKS];
 };
 
 struct call {
@@ -41,7 +42,7 @@ static inline bool is_displaced(enum kind kind) {
 }
 
 static inline bool reduces(enum kind kind) {
-    return kind == REDUCE || kind == ALLREDUCE || is_reduce_scatter(kind);
+    return kind == REDUCE || kind == ALLREDUCE || kind == SCAN || kind == EXSCAN || is_reduce_scatter(kind);
 }
 static inline bool has_wide_source(enum kind kind) {
     return is_scatter(kind) || is_alltoall(kind) || is_reduce_scatter(kind);
@@ -83,7 +84,8 @@ static inline void allocate(const struct call *call, struct buffer *buffer, int 
     bool is_scattered = blocks > 1 && is_displaced(call->kind);
     for (int step = 0; step < blocks; step++) {
         int block = is_scattered ? blocks - 1 - step : step;
-        buffer->displacements[block] = buffer->length;
+        buffer->large_displacements[block] = buffer->displacements[block] = buffer->length;
+        buffer->large_counts[block] = buffer->counts[block];
         buffer->length += buffer->counts[block] + is_scattered * GAP;
     }
     size_t guarded = buffer->length + 2 * GUARD;
@@ -121,7 +123,10 @@ static inline void fill(struct call *call) {
     memcpy(source->expected, source->data, source->length * sizeof(int32_t));
     if (!receives(call) || (is_in_place(call) && is_scatter(call->kind)))
         return;
-    for (int from = 0; from < call->ranks; from++) {
+    int senders = call->kind == SCAN ? me + 1 : call->kind == EXSCAN ? me : call->ranks;
+    if (senders == 0)
+        memcpy(destination->expected, destination->data, destination->length * sizeof(int32_t));
+    for (int from = 0; from < senders; from++) {
         int32_t *output = block_of(destination, destination->expected, from, wide_destination);
         for (int index = 0; sends(call, from) && index < block_count(call, from, me); index++)
             output[index] =
@@ -168,16 +173,20 @@ static inline void free_call(struct call *call) {
     free(call->destination.data - GUARD);
 }
 
-/* Each of the first `kinds` collectives twice, in place and not, with roots that go round. Returns how many.
- */
-static inline int make_calls(struct call *calls, int kinds, int count, int me, int ranks) {
-    for (int index = 0; index < 2 * kinds; index++)
-        calls[index] = make_call((struct call){.kind = index / 2,
+/* Each collective from `first` up to `end` twice, in place and not, with roots that go round. Returns how
+ * many. */
+static inline int make_some_calls(struct call *calls, int first, int end, int count, int me, int ranks) {
+    for (int index = 0; index < 2 * (end - first); index++)
+        calls[index] = make_call((struct call){.kind = first + index / 2,
                                                .count = count,
                                                .root = (index + count) % ranks,
                                                .me = me,
                                                .ranks = ranks,
                                                .in_place = index % 2,
                                                .salt = index + 1});
-    return 2 * kinds;
+    return 2 * (end - first);
+}
+
+static inline int make_calls(struct call *calls, int kinds, int count, int me, int ranks) {
+    return make_some_calls(calls, 0, kinds, count, me, ranks);
 }
