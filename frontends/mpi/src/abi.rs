@@ -85,6 +85,8 @@ pub struct Abi {
     pub operations: [Handle; 12],
     /// `MPI_REPLACE` and `MPI_NO_OP`.
     pub one_sided_operations: [Handle; 2],
+    /// `MPI_ROOT`.
+    pub root: c_int,
     pub thread_multiple: c_int,
     pub order_c: c_int,
     /// `MPI_DISTRIBUTE_BLOCK`, `_CYCLIC` and `_DFLT_DARG`.
@@ -126,6 +128,7 @@ pub const MPICH: Abi = Abi {
         0x5800_000c,
     ],
     one_sided_operations: [0x5800_000d, 0x5800_000e],
+    root: -3,
     thread_multiple: 3,
     order_c: 56,
     distribute: [121, 122, -49767],
@@ -151,6 +154,7 @@ pub const STANDARD: Abi = Abi {
     op_null: 0x20,
     operations: [0x21, 0x23, 0x22, 0x24, 0x30, 0x31, 0x32, 0x28, 0x29, 0x2a, 0x38, 0x39],
     one_sided_operations: [0x3c, 0x3d],
+    root: -4,
     thread_multiple: 4096,
     order_c: 12,
     distribute: [17, 18, 19],
@@ -179,6 +183,7 @@ impl Abi {
             op_null: address(c"ompi_mpi_op_null")?,
             operations: operations?.try_into().ok()?,
             one_sided_operations: [address(c"ompi_mpi_op_replace")?, address(c"ompi_mpi_op_no_op")?],
+            root: -4,
             thread_multiple: 3,
             order_c: 0,
             distribute: [0, 1, -1],

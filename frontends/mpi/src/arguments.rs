@@ -14,6 +14,7 @@ use crate::abi::{Class, Handle};
 use crate::communicators::Communicator;
 use crate::datatypes::{Description, block};
 use crate::errors::Refusal;
+use crate::holdings::Holdings;
 use crate::job::Job;
 use crate::operations::UserOperation;
 
@@ -63,17 +64,6 @@ pub struct Arguments {
     pub receive: Buffer,
     pub op: Handle,
     pub root: c_int,
-}
-
-/// What a call points to, beside the program's buffers. None of it moves.
-#[derive(Default)]
-pub struct Holdings(Option<Box<Held>>);
-
-#[derive(Default)]
-struct Held {
-    layouts: Vec<Arc<Layout>>,
-    lists: Vec<Vec<usize>>,
-    operation: Option<UserOperation>,
 }
 
 /// How a buffer's elements are to be seen.
@@ -161,6 +151,10 @@ impl Reader<'_> {
         if self.job.has_gpu_driver && kind.moves_data() {
             raw::look_up_memory(&mut call);
         }
+        // The engine would work in this rank's block, which programs expect to find as it was.
+        if shifts && self.comm.rank > 0 && call.destination.memory == MemoryKind::Host {
+            self.holdings.divert(&mut call.destination)?;
+        }
         Ok(call)
     }
 
@@ -247,15 +241,16 @@ impl Reader<'_> {
                 places.get(rank).wrapping_add(description.dense().map_or(0, |run| run.offset)) as usize;
             blocks.push((rank, description));
         }
-        let (datatype, displacements) = if blocks.iter().all(|(_, description)| description.dense().is_some())
-        {
-            (Datatype::Bytes(1), Some(self.hold_list(starts)))
+        let are_dense = blocks.iter().all(|(_, description)| description.dense().is_some());
+        // MPI forbids blocks that overlap, but its libraries let them pass, and so does a layout.
+        let (datatype, displacements) = if are_dense && are_disjoint(&starts, &lengths) {
+            (Datatype::Bytes(1), Some(self.holdings.list(starts)))
         } else {
             let each =
                 blocks.iter().map(|(rank, it)| block(places.get(*rank), counts.get(*rank), &it.layout));
-            (self.hold_layout(Arc::new(Layout::nested(None, each, 0)?.counted_in_bytes())), None)
+            (self.holdings.layout(Arc::new(Layout::nested(None, each, 0)?.counted_in_bytes())), None)
         };
-        let shape = Shape::Blocks { counts: self.hold_list(lengths), displacements };
+        let shape = Shape::Blocks { counts: self.holdings.list(lengths), displacements };
         Ok(Data { base, datatype, shape, memory: MemoryKind::Host })
     }
 
@@ -276,7 +271,7 @@ impl Reader<'_> {
     fn whole(&mut self, description: &Description) -> Elements {
         match description.dense() {
             Some(run) => Elements { offset: run.offset, ..Elements::of(Datatype::Bytes(run.len)) },
-            None => Elements::of(self.hold_layout(Arc::clone(&description.layout))),
+            None => Elements::of(self.holdings.layout(Arc::clone(&description.layout))),
         }
     }
 
@@ -314,11 +309,8 @@ impl Reader<'_> {
             ));
         }
         let elements = self.whole(&description);
-        // SAFETY: the caller's promise, and the box keeps the operation in place.
-        unsafe {
-            let operation = self.held().operation.insert(UserOperation::new(op, datatype, description)?);
-            Ok((Operator::User(&*std::ptr::from_ref(operation)), elements))
-        }
+        // SAFETY: the caller's promise.
+        Ok((self.holdings.operation(unsafe { UserOperation::new(op, datatype, description) }?), elements))
     }
 
     /// The standard has these on predefined types only. Any type of one signature is taken, so that ranks which
@@ -338,7 +330,7 @@ impl Reader<'_> {
             Some(run) if run.len == scalar.size() => {
                 Elements { offset: run.offset, ..Elements::of(Datatype::Scalar(scalar)) }
             }
-            _ => Elements::of(self.hold_layout(Arc::new(Layout::nested(
+            _ => Elements::of(self.holdings.layout(Arc::new(Layout::nested(
                 Some(scalar),
                 [block(0, 1, layout)],
                 layout.extent(),
@@ -367,28 +359,10 @@ impl Reader<'_> {
             }
         };
         Ok(if self.outlasts {
-            self.hold_list((0..len).map(|rank| list.get(rank) as usize).collect())
+            self.holdings.list((0..len).map(|rank| list.get(rank) as usize).collect())
         } else {
             list
         })
-    }
-
-    fn held(&mut self) -> &mut Held {
-        self.holdings.0.get_or_insert_default()
-    }
-
-    fn hold_list(&mut self, list: Vec<usize>) -> Integers<'static> {
-        // SAFETY: its items do not move, and the holdings outlive the call.
-        let numbers = Integers::Usize(unsafe { &*std::ptr::from_ref(list.as_slice()) });
-        self.held().lists.push(list);
-        numbers
-    }
-
-    fn hold_layout(&mut self, layout: Arc<Layout>) -> Datatype<'static> {
-        // SAFETY: as above.
-        let datatype = Datatype::Layout(unsafe { &*Arc::as_ptr(&layout) });
-        self.held().layouts.push(layout);
-        datatype
     }
 }
 
@@ -396,6 +370,13 @@ impl Reader<'_> {
 fn counted(count: isize) -> Outcome<usize> {
     usize::try_from(count)
         .map_err(|_| Refusal::invalid(Class::Count, format_args!("count {count} is negative")))
+}
+
+fn are_disjoint(starts: &[usize], lengths: &[usize]) -> bool {
+    let blocks = starts.iter().zip(lengths).filter(|&(_, &len)| len > 0);
+    let mut blocks: Vec<_> = blocks.map(|(&start, &len)| (start as isize, len)).collect();
+    blocks.sort_unstable();
+    blocks.windows(2).all(|pair| pair[1].0.abs_diff(pair[0].0) >= pair[0].1)
 }
 
 fn present<T>(list: *const T) -> Outcome<*const T> {

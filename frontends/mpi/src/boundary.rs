@@ -59,11 +59,13 @@ macro_rules! export {
 }
 
 /// [`export`]s a function whose body gets the job, and yields a [`Served`]. While there is no job, the call is MPI's.
+/// What follows `else` may hand it to another of MPI's functions, and then yields that one's result.
 macro_rules! intercept {
-    ($([$($name:expr),*] ($($argument:ident: $type:ty),*) |$job:ident| $body:expr;)*) => {
+    ($([$($name:expr),*] ($($argument:ident: $type:ty),*) |$job:ident| $body:expr $(, else $other:expr)?;)*) => {
         export! {$(
             [$($name),*] ($($argument: $type),*) |pass| {
                 use $crate::boundary::Detour;
+                $(let pass = || $other.unwrap_or_else(pass);)?
                 let Some($job) = $crate::job::Job::get() else { return pass() };
                 match $crate::boundary::guard(#[inline(always)] || $body) {
                     Ok(code) => code,

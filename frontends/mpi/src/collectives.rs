@@ -6,11 +6,25 @@ use std::ptr::null_mut;
 use unisono::{ErrorKind, Kind};
 
 use crate::abi::{Class, Handle, SUCCESS};
-use crate::arguments::{Arguments, Buffer, Contents, Holdings, Reader};
+use crate::arguments::{Arguments, Buffer, Contents, Reader};
 use crate::boundary::{Detour, Served};
 use crate::communicators::Communicator;
 use crate::errors::Refusal;
+use crate::holdings::Holdings;
 use crate::job::Job;
+use crate::library::Function;
+use crate::narrowing::{Copies, Narrow};
+
+/// Calls MPI's function without the suffix, if it lacks the one with that.
+macro_rules! narrowed {
+    ([$($name:literal),*] $suffix:literal, $copies:expr, $outlasts:literal, $($argument:ident: $type:ty),*) => {{
+        static LARGE: Function = Function::new(concat!("PMPI_", $($name,)* $suffix, "\0"));
+        (!$suffix.is_empty() && LARGE.address().is_none()).then(|| $copies).flatten().map(|copies| {
+            $(let $argument = $argument.narrow(&copies, $outlasts);)*
+            forward!([$($name),*] $($argument: <$type as Narrow>::Older),*)
+        })
+    }};
+}
 
 /// Defines a collective's blocking, non-blocking and persistent functions.
 macro_rules! styles {
@@ -18,13 +32,15 @@ macro_rules! styles {
         intercept! {$(
             [$name, $suffix] ($($argument: $type,)* comm: Handle) |job| {
                 run(job, concat!("MPI_", $name, $suffix), comm, $arguments)
-            };
+            }, else narrowed!([$name] $suffix, Copies::new(comm, &$arguments), false, $($argument: $type,)* comm: Handle);
             ["I", $lower, $suffix] ($($argument: $type,)* comm: Handle, request: *mut c_void) |job| {
                 post(job, concat!("MPI_I", $lower, $suffix), comm, &$arguments, false, request)
-            };
+            }, else narrowed!(["I", $lower] $suffix, Copies::new(comm, &$arguments), true,
+                $($argument: $type,)* comm: Handle, request: *mut c_void);
             [$name, "_init", $suffix] ($($argument: $type,)* comm: Handle, info: Handle, request: *mut c_void) |job| {
                 post(job, concat!("MPI_", $name, "_init", $suffix), comm, &$arguments, true, request)
-            };
+            }, else narrowed!([$name, "_init"] $suffix, Copies::new(comm, &$arguments), true,
+                $($argument: $type,)* comm: Handle, info: Handle, request: *mut c_void);
         )*}
     };
 }
@@ -137,7 +153,9 @@ unsafe fn run(job: &'static Job, name: &str, handle: Handle, arguments: Argument
         |comm| unsafe {
             let mut holdings = Holdings::default();
             let call = Reader { job, comm, outlasts: false, holdings: &mut holdings }.read(arguments)?;
-            Ok(comm.team.run_call(&call)?)
+            comm.team.run_call(&call)?;
+            holdings.deliver();
+            Ok(())
         },
     )
 }

@@ -126,6 +126,11 @@ impl Communicators {
     }
 }
 
+thread_local! {
+    /// Open MPI copies attributes in `MPI_Comm_create_group` too, though its result is no duplicate.
+    static IS_MAKING_GROUP: Cell<bool> = const { Cell::new(false) };
+}
+
 /// Serves every form of `MPI_Comm_dup`.
 unsafe extern "C" fn copy(
     _: Handle,
@@ -137,8 +142,9 @@ unsafe extern "C" fn copy(
 ) -> Code {
     // SAFETY: MPI's rules. While there is a job, an attribute points to its entry.
     guard(|| unsafe {
-        is_copied.write(Job::get().is_some().into());
-        if let Some(job) = Job::get() {
+        let job = Job::get().filter(|_| !IS_MAKING_GROUP.get());
+        is_copied.write(job.is_some().into());
+        if let Some(job) = job {
             let parent = &*parent.cast::<Communicator>();
             let team = parent.team.subteam(Members::Strided { start: 0, stride: 1, size: parent.size });
             child.write(
@@ -262,7 +268,10 @@ constructors! {
 
 export! {
     ["Comm_create_group"] (parent: Handle, group: Handle, tag: c_int, made: Made) |pass| {
-        adopt(pass(), Origin::Tagged(parent, tag), made)
+        IS_MAKING_GROUP.set(true);
+        let code = pass();
+        IS_MAKING_GROUP.set(false);
+        adopt(code, Origin::Tagged(parent, tag), made)
     };
     ["Intercomm_merge"] (both: Handle, is_high: c_int, made: Made) |pass| adopt(pass(), Origin::Merged, made);
 }

@@ -15,6 +15,7 @@ use crate::communicators::Communicators;
 use crate::datatypes::Datatypes;
 use crate::library;
 use crate::mpi::{self, ask, check};
+use crate::private::Private;
 use crate::progress::{self, Progress};
 use crate::requests::Requests;
 
@@ -27,8 +28,7 @@ pub struct Job {
     /// Whether every rank can run a user's operation while its program is elsewhere.
     pub overlaps_user_operations: bool,
     keeps_statistics: bool,
-    /// A duplicate of `MPI_COMM_SELF` on which nothing is ever sent.
-    pub private: Handle,
+    pub private: Private,
     pub progress: Progress,
     pub requests: Requests,
     pub datatypes: Datatypes,
@@ -72,7 +72,7 @@ impl Job {
             let builder = Context::builder().bootstrap(&mut world).progress_hook(progress::give_mpi_a_turn);
             let context = if is_concurrent { builder.build_multi() } else { builder.build_serialized() }?;
             let rest = || {
-                let private = ask(ACTION, |copy| mpi::Comm_dup(abi.comm_self, copy))?;
+                let private = Private::new(abi)?;
                 // `MPI_Finalize` deletes the first attribute last, so the program's own callbacks still find us.
                 let key =
                     ask(ACTION, |key| mpi::Comm_create_keyval(mpi::copy_nothing, finish, key, null_mut()))?;
@@ -153,7 +153,7 @@ unsafe extern "C" fn finish(_: Handle, _: c_int, _: *mut c_void, _: *mut c_void)
         unsafe {
             job.requests.clear();
             let mut job = Box::from_raw(JOB.swap(null_mut(), Ordering::AcqRel));
-            mpi::Comm_free(&mut job.private);
+            job.private.free(&job.abi);
         }
     });
     SUCCESS

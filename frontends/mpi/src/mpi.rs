@@ -36,6 +36,8 @@ functions! {
 
     Comm_rank(comm: Handle, rank: Int);
     Comm_size(comm: Handle, size: Int);
+    Comm_remote_size(comm: Handle, size: Int);
+    Comm_test_inter(comm: Handle, is_inter: Int);
     Comm_dup(comm: Handle, copy: Out);
     Comm_free(comm: Out);
     Comm_group(comm: Handle, group: Out);
@@ -49,10 +51,13 @@ functions! {
     Bcast(buffer: Any, count: c_int, datatype: Handle, root: c_int, comm: Handle);
     Iallgather(mine: *const u8, sent: c_int, from: Handle, all: *mut u8, received: c_int, into: Handle, comm: Handle,
         request: Out);
-    Iprobe(source: c_int, tag: c_int, comm: Handle, is_there: Int, status: Any);
+    Allgather_init(mine: *const u8, sent: c_int, from: Handle, all: *const u8, received: c_int, into: Handle,
+        comm: Handle, info: Handle, request: Out);
+    Irecv(buffer: Any, count: c_int, datatype: Handle, source: c_int, tag: c_int, comm: Handle, request: Out);
     Recv_init(buffer: Any, count: c_int, datatype: Handle, source: c_int, tag: c_int, comm: Handle, request: Out);
 
     Start(request: Any);
+    Cancel(request: Out);
     Request_free(request: Out);
     Wait(request: Out, status: Any);
     Waitall(count: c_int, requests: Any, statuses: Any);
@@ -60,6 +65,7 @@ functions! {
     Testall(count: c_int, requests: Any, is_done: Int, statuses: Any);
     Testany(count: c_int, requests: Any, index: Int, is_done: Int, status: Any);
     Testsome(count: c_int, requests: Any, ended: Int, indices: Int, statuses: Any);
+    Request_get_status(request: Handle, is_done: Int, status: Any);
     Request_get_status_all(count: c_int, requests: Any, is_done: Int, statuses: Any);
     Request_get_status_any(count: c_int, requests: Any, index: Int, is_done: Int, status: Any);
     Request_get_status_some(count: c_int, requests: Any, ended: Int, indices: Int, statuses: Any);

@@ -16,6 +16,7 @@ use crate::boundary::{end_process, guard};
 use crate::job::{Job, lock};
 use crate::{library, mpi};
 
+const ACTION: &str = "have requests advance within MPI's calls";
 /// A program may loop over collectives that never wait, until a send of its own has been delivered.
 const CALLS_FOR_A_TURN: u32 = 128;
 const NAP: Duration = Duration::from_micros(250);
@@ -36,6 +37,8 @@ enum Driver {
 
 pub struct Progress {
     driver: Driver,
+    /// Whether MPICH has our hook. `MPI_Finalize` waits for that to end, so it stays only while requests run.
+    is_hooked: AtomicBool,
     /// Set when a request is first left running. Until then the driver costs nothing.
     started: OnceLock<Option<Thread>>,
     thread: Mutex<Option<JoinHandle<()>>>,
@@ -70,8 +73,8 @@ impl Progress {
                 (None, None) => Driver::Thread,
             }
         };
-        let (started, thread, signs, calls) = Default::default();
-        Self { driver, started, thread, signs, calls }
+        let (is_hooked, started, thread, signs, calls) = Default::default();
+        Self { driver, is_hooked, started, thread, signs, calls }
     }
 
     /// Whether requests advance only within calls of MPI.
@@ -111,11 +114,28 @@ impl Progress {
         if let Some(thread) = thread.as_ref().filter(|_| self.signs.is_parked.load(SeqCst)) {
             thread.unpark();
         }
+        if let Driver::Mpich(start) = self.driver
+            && !self.is_hooked.load(SeqCst)
+            && !self.is_hooked.swap(true, SeqCst)
+        {
+            const MPIX_STREAM_NULL: c_int = 0x3c00_0000;
+            // SAFETY: the function stays loaded.
+            let code = unsafe { start(from_mpich, null_mut(), MPIX_STREAM_NULL) };
+            mpi::check(code, ACTION).unwrap_or_else(|error| end_process(error));
+        }
+    }
+
+    /// Whether MPICH's hook is to end. If so, the next request that is left running adds another.
+    fn unhook(&self) -> bool {
+        let is_idle = || self.signs.running.load(SeqCst) == 0;
+        is_idle() && {
+            self.is_hooked.store(false, SeqCst);
+            // Another thread may have begun a request, and relied on this hook.
+            is_idle() || self.is_hooked.swap(true, SeqCst)
+        }
     }
 
     fn start(&self, context: &Context<Multi>) -> unisono::Result<Option<Thread>> {
-        const ACTION: &str = "have requests advance within MPI's calls";
-        const MPIX_STREAM_NULL: c_int = 0x3c00_0000;
         // MPICH may have a progress thread of its own.
         if !matches!(self.driver, Driver::OpenMpi(..)) {
             context.admit_threads();
@@ -123,8 +143,7 @@ impl Progress {
         let code = match self.driver {
             // SAFETY: the function stays loaded.
             Driver::OpenMpi(add, _) => unsafe { add(from_open_mpi) },
-            // SAFETY: as above.
-            Driver::Mpich(start) => unsafe { start(from_mpich, null_mut(), MPIX_STREAM_NULL) },
+            Driver::Mpich(_) => return Ok(None),
             Driver::Thread => {
                 let (context, signs) = (context.clone(), Arc::clone(&self.signs));
                 let spawned =
@@ -177,18 +196,17 @@ extern "C" fn from_open_mpi() -> c_int {
     Job::get().is_some_and(|job| guard(|| job.context.poll())).into()
 }
 
-/// Returns `MPIX_ASYNC_NOPROGRESS`, or at the end `MPIX_ASYNC_DONE`.
+/// Returns `MPIX_ASYNC_NOPROGRESS`, which is 0, or `MPIX_ASYNC_DONE`.
 extern "C" fn from_mpich(_: *mut c_void) -> c_int {
     let Some(job) = Job::get() else { return 1 };
     guard(|| job.context.poll());
-    0
+    job.progress.unhook().into()
 }
 
-/// A probe for a message that never comes drives all of MPI's traffic.
 #[inline(never)]
 pub fn give_mpi_a_turn() {
     if let Some(job) = Job::get() {
         // SAFETY: this is a thread of the program's, within a call of MPI.
-        unsafe { mpi::Iprobe(0, 0, job.private, &mut 0, job.abi.no_status()) };
+        unsafe { job.private.drive_mpi(&job.abi) };
     }
 }

@@ -147,7 +147,7 @@ impl Recipe {
             Indexed | Hindexed | Struct => {
                 let (lengths, places) = numbers[1..].split_at(count);
                 let item =
-                    |index| if self.combiner == Struct { &self.items[index as usize].layout } else { item };
+                    |index: usize| if self.combiner == Struct { &self.items[index].layout } else { item };
                 let blocks = (0..count)
                     .map(|index| block(places[index].saturating_mul(unit), lengths[index], item(index)));
                 Layout::nested(None, blocks, extent)

@@ -1,6 +1,6 @@
 //! Predefined datatypes. Their names and sizes tell what they are, so no table of each library's handles is needed.
 
-use std::ffi::c_int;
+use std::ffi::{c_char, c_int};
 use std::sync::Arc;
 
 use unisono::{Error, Layout, Op, Result, Scalar, Segment};
@@ -69,7 +69,9 @@ impl Basic {
             }
             _ if name.starts_with("LOGICAL") || name.ends_with("_BOOL") => (Group::Logical, UNSIGNED),
             "BYTE" => (Group::Byte, UNSIGNED),
-            "CHAR" | "CHARACTER" | "WCHAR" | "PACKED" => (Group::Character, UNSIGNED),
+            // The standard has no operation on it, but every library does, and programs rely on that.
+            "CHAR" => (Group::Number, if c_char::MIN != 0 { SIGNED } else { UNSIGNED }),
+            "CHARACTER" | "WCHAR" | "PACKED" => (Group::Character, UNSIGNED),
             _ => return None,
         };
         scalars.iter().find(|scalar| scalar.size() == size).map(|&scalar| Self { scalar, group })

@@ -96,10 +96,12 @@ impl List {
             return true;
         }
         context.progress();
-        poll() || {
+        let is_done = poll();
+        // A request that has ended stays in a peek's list, and MPICH does not advance once it finds one.
+        if !is_done || self.manner == Manner::Peek {
             progress::give_mpi_a_turn();
-            false
         }
+        is_done
     }
 
     unsafe fn any(self, index: Int, flag: Int, status: Any) -> Served {

@@ -1,6 +1,6 @@
 //! The requests of non-blocking and persistent collectives.
 //!
-//! The program knows each by a persistent receive of MPI's that is never started. So the handle converts to Fortran's
+//! The program knows each by a persistent request of MPI's that is never started. So the handle converts to Fortran's
 //! like any other, and MPI passes over it in a list.
 
 mod completion;
@@ -8,7 +8,7 @@ mod completion;
 use std::cell::{Cell, UnsafeCell};
 use std::ffi::{c_int, c_void};
 use std::mem::{MaybeUninit, offset_of};
-use std::ptr::{NonNull, null_mut};
+use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
@@ -18,18 +18,18 @@ use unisono::raw::{Call, Task};
 use unisono::{Error, Result};
 
 use crate::abi::{Class, Handle, SUCCESS};
-use crate::arguments::Holdings;
 use crate::boundary::{Detour, Served};
 use crate::communicators::Communicator;
+use crate::holdings::Holdings;
 use crate::job::{Job, lock};
-use crate::mpi::{self, ask};
+use crate::mpi;
 
 /// One thread at a time uses a request, by MPI's rules. Only its end may come on another.
 struct Request {
     /// Written once the request is in place.
     task: UnsafeCell<MaybeUninit<Task>>,
     call: Call<'static>,
-    _holdings: Holdings,
+    holdings: Holdings,
     comm: Arc<Communicator>,
     comm_handle: Handle,
     /// It has been started, and the program has not yet been told of its end.
@@ -76,6 +76,10 @@ impl Request {
     unsafe fn end(task: NonNull<Task>, outcome: Result<()>) {
         // SAFETY: the caller's promise. Nothing else reads the failure, or frees the request, before it has ended.
         let request = unsafe { task.byte_sub(offset_of!(Self, task)).cast::<Self>().as_ref() };
+        if outcome.is_ok() {
+            // SAFETY: the program has not been told of the end, so its buffers are still valid.
+            unsafe { request.holdings.deliver() };
+        }
         Job::get().inspect(|job| job.progress.end());
         request.failure.set(outcome.err());
         request.has_ended.store(true, Ordering::Release);
@@ -111,13 +115,13 @@ impl Requests {
         &self,
         job: &Job,
         (comm, comm_handle): (&Communicator, Handle),
-        (call, _holdings): (Call<'static>, Holdings),
+        (call, holdings): (Call<'static>, Holdings),
         is_persistent: bool,
     ) -> Result<Handle> {
         let request = Box::new(Request {
             task: UnsafeCell::new(MaybeUninit::uninit()),
             call: Call { tag: is_persistent.then(|| comm.next_tag()), ..call },
-            _holdings,
+            holdings,
             comm: comm.share(),
             comm_handle,
             is_active: Cell::new(false),
@@ -140,9 +144,7 @@ impl Requests {
 
     fn enter(&self, job: &Job, request: NonNull<Request>) -> Result<Handle> {
         let mut table = lock(&self.table);
-        // SAFETY: it receives nothing, on a live communicator.
-        let another = |made| unsafe { mpi::Recv_init(null_mut(), 0, job.abi.byte, 0, 0, job.private, made) };
-        let handle = table.spare_handles.pop().map_or_else(|| ask("make a request", another), Ok)?;
+        let handle = table.spare_handles.pop().map_or_else(|| job.private.placeholder(&job.abi), Ok)?;
         table.by_handle.insert(handle, request);
         self.held.store(table.by_handle.len(), Ordering::Relaxed);
         Ok(handle)
@@ -213,8 +215,8 @@ intercept! {
     };
     ["Request_free"] (handle: *mut c_void) |job| {
         let (_, request) = job.requests.among(job, 1, handle)?[0];
-        if request.is_active.get() {
-            return Err(misuse(job, request, "MPI_Request_free: a collective's request must be waited for first"));
+        if request.is_active.get() && !request.has_ended() {
+            return Err(misuse(job, request, "MPI_Request_free: the collective has not ended; wait for it first"));
         }
         job.requests.release(job, handle, 0);
         Ok(SUCCESS)
