@@ -81,13 +81,21 @@ pub fn with_sharp(shell: &Shell, cargo: Cmd<'_>) -> Result<()> {
 }
 
 fn install_mpi(shell: &Shell) -> Result<()> {
-    conda::MPI.ensure(shell).map(drop)
+    [conda::MPI, conda::MPICH, conda::FORTRAN].iter().try_for_each(|needed| needed.ensure(shell).map(drop))
 }
 
 fn mpi(shell: &Shell) -> Result<()> {
     let _prefix = shell.push_env("MPI_PREFIX", conda::MPI.ensure(shell)?);
     cmd!(shell, "cargo test --workspace --test ucc -- --ignored --skip {OVER_VERBS}").run()?;
-    Ok(cmd!(shell, "cargo test --workspace --test shmem -- --ignored mpi").run()?)
+    cmd!(shell, "cargo test --workspace --test shmem -- --ignored mpi").run()?;
+    let mut preload = cmd!(shell, "cargo test --workspace --test mpi -- --ignored")
+        .env("MPICH_PREFIX", conda::MPICH.ensure(shell)?)
+        .env("FORTRAN_PREFIX", conda::FORTRAN.ensure(shell)?);
+    if shell.var_os("TEST_THOROUGHLY").is_some() {
+        debian::ensure(shell, &["libopenmpi-dev", "openmpi-bin"])?;
+        preload = preload.env("IMPI_PREFIX", conda::INTEL_MPI.ensure(shell)?);
+    }
+    Ok(preload.run()?)
 }
 
 fn aarch64(shell: &Shell) -> Result<()> {
