@@ -17,13 +17,15 @@ use crate::perf::workload::Workload;
 
 /// Each goes through all cells with so many rounds, and ends by that share of the time. So a cell's rounds lie
 /// seconds apart, and a verdict does not rest on one mood of the machine.
-pub const PASSES: [(Stage, usize, f64); 6] = [
-    (Stage::Heat, 2, 0.35),
-    (Stage::Heat, 2, 0.5),
-    (Stage::Heat, 2, 0.6),
-    (Stage::Final, 4, 0.75),
-    (Stage::Final, 4, 0.9),
-    (Stage::Final, 4, 1.0),
+pub const PASSES: [(Stage, usize, f64); 8] = [
+    (Stage::Heat, 2, 0.33),
+    (Stage::Heat, 2, 0.46),
+    (Stage::Heat, 2, 0.55),
+    (Stage::Final, 4, 0.68),
+    (Stage::Final, 4, 0.8),
+    (Stage::Final, 4, 0.88),
+    (Stage::Rematch, 6, 0.95),
+    (Stage::Rematch, 6, 1.0),
 ];
 /// However short the time, a sample is given so many seconds.
 const SHORTEST_SLICE: f64 = 50e-6;
@@ -66,9 +68,13 @@ impl Cell {
         Self { workloads, contest: Contest::new(entrants.len()), entrants }
     }
 
-    /// How many samples it takes if no entrant drops out.
+    /// How many samples it takes if no entrant drops out, and there is no rematch.
     fn samples(&self) -> usize {
-        let field = |stage| if stage == Stage::Heat { self.entrants.len() } else { 2 };
+        let field = |stage| match stage {
+            Stage::Heat => self.entrants.len(),
+            Stage::Final => 2,
+            Stage::Rematch => 0,
+        };
         self.workloads.len() * PASSES.iter().map(|&(stage, rounds, _)| rounds * field(stage)).sum::<usize>()
     }
 }

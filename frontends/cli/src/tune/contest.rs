@@ -11,13 +11,15 @@ const HOPELESS: f64 = 1.15;
 const AS_GOOD: f64 = 1.02;
 const FEWEST_HEATS: usize = 2;
 const FEWEST_FINALS: usize = 8;
-/// A winner's median speed-up is at least this, and it is ahead in five rounds of six.
+/// A winner's median speed-up is at least this, and it is ahead in seven rounds of nine.
 const LEAST_GAIN: f64 = 1.025;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
     Heat,
     Final,
+    /// More of the final, where the challenger leads. Of hundreds of finals, some are won by chance.
+    Rematch,
 }
 
 pub struct Contest {
@@ -37,14 +39,15 @@ impl Contest {
     pub fn field(&self, stage: Stage) -> Vec<usize> {
         let challengers = match stage {
             Stage::Heat => self.challengers.clone(),
-            Stage::Final => self.finalist().into_iter().collect(),
+            Stage::Rematch if self.speed_up().is_none_or(|speed_up| speed_up < LEAST_GAIN) => Vec::new(),
+            Stage::Final | Stage::Rematch => self.finalist().into_iter().collect(),
         };
         if challengers.is_empty() { challengers } else { [vec![INCUMBENT], challengers].concat() }
     }
 
     /// Takes rounds, each with a time for every entrant in the [field](Self::field).
     pub fn record(&mut self, stage: Stage, rounds: &[Vec<f64>]) {
-        if stage == Stage::Final {
+        if stage != Stage::Heat {
             return self.finals.extend(rounds.iter().map(|times| times[0] / times[1]));
         }
         for (place, entrant) in self.field(stage).into_iter().enumerate() {
@@ -68,7 +71,7 @@ impl Contest {
     /// The challenger that beats the incumbent beyond the noise, and its speed-up.
     pub fn winner(&self) -> Option<(usize, f64)> {
         let wins = self.finals.iter().filter(|&&speed_up| speed_up > 1.0).count();
-        let is_clear = |speed_up: &f64| *speed_up >= LEAST_GAIN && 6 * wins >= 5 * self.finals.len();
+        let is_clear = |speed_up: &f64| *speed_up >= LEAST_GAIN && 9 * wins >= 7 * self.finals.len();
         self.finalist().zip(self.speed_up().filter(is_clear))
     }
 
@@ -130,7 +133,7 @@ pub mod tests {
     #[test]
     fn among_many_equal_entrants_noise_makes_neither_winners_nor_a_bias() {
         let contests: Vec<_> = (0..500).map(|seed| played(&[1.0; 12], 0.1, seed)).collect();
-        assert!(contests.iter().filter_map(Contest::winner).count() < 15);
+        assert!(contests.iter().filter_map(Contest::winner).count() < 5);
         let mean = geometric_mean(contests.iter().map(|contest| contest.speed_up().unwrap()));
         assert!((0.995..1.005).contains(&mean), "{mean}");
     }
