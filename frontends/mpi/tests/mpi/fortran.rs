@@ -19,8 +19,10 @@ fn compile(mpi: Mpi, binding: &str) -> PathBuf {
     // mpif.h declares no interfaces.
     compiler.current_dir(&*FOLDER).args(["-c", "-fallow-argument-mismatch", &format!("-D{binding}")]);
     compiler.args((mpi != Mpi::OpenMpi4).then_some("-DPERSISTENT"));
-    // Debian keeps the modules with the libraries.
-    compiler.arg("-I").arg(mpi.headers()).arg("-I").arg(mpi.path("lib"));
+    compiler.arg("-I").arg(mpi.headers());
+    if mpi == Mpi::OpenMpi4 {
+        compiler.arg("-I").arg(mpi.path("../fortran/gfortran-mod-15/openmpi"));
+    }
     output_of(compiler.arg(source("bindings.F90")).arg("-o").arg(&object));
 
     let libraries =

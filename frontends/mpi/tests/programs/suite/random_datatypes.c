@@ -23,18 +23,14 @@ static void release(MPI_Datatype datatype, int depth) {
         MPI_Type_free(&datatype);
 }
 
+/* None is complex: Open MPI 5.0 packs those wrongly at some alignments. */
 static MPI_Datatype random_leaf(void) {
-    MPI_Datatype leaves[] = {MPI_INT,       MPI_INT,
-                             MPI_INT,       MPI_CHAR,
-                             MPI_SHORT,     MPI_INT,
-                             MPI_DOUBLE,    MPI_C_DOUBLE_COMPLEX,
-                             MPI_2INT,      MPI_FLOAT_INT,
-                             MPI_SHORT_INT, MPI_DOUBLE_INT,
-                             MPI_LONG_INT,  MPI_LONG_DOUBLE_INT};
+    MPI_Datatype leaves[] = {MPI_INT,       MPI_INT,        MPI_INT,      MPI_CHAR,           MPI_SHORT,
+                             MPI_INT,       MPI_DOUBLE,     MPI_UINT64_T, MPI_2INT,           MPI_FLOAT_INT,
+                             MPI_SHORT_INT, MPI_DOUBLE_INT, MPI_LONG_INT, MPI_LONG_DOUBLE_INT};
 #ifndef MPI_ABI_VERSION
     MPI_Type_create_f90_integer(4, &leaves[0]);
     MPI_Type_create_f90_real(6, MPI_UNDEFINED, &leaves[1]);
-    MPI_Type_create_f90_complex(15, MPI_UNDEFINED, &leaves[2]);
 #endif
     return leaves[below(LENGTH(leaves))];
 }
