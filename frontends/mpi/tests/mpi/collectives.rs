@@ -26,7 +26,11 @@ fn every_collective_runs_in_every_style_and_with_every_predefined_operation() {
 #[test]
 #[ignore = "needs MPI"]
 fn datatypes_of_every_kind_may_differ_between_ranks() {
-    assert_all_run("datatypes random_datatypes");
+    for (mpi, ranks) in jobs() {
+        // Intel's MPI_Pack is no oracle, since it misplaces the elements of some distributed arrays.
+        let scenarios = if mpi == Mpi::Intel { "datatypes" } else { "datatypes random_datatypes" };
+        assert_ran_all(&Job::new(mpi).suite(ranks, scenarios));
+    }
 }
 
 #[test]
