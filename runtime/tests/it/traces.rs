@@ -185,6 +185,16 @@ fn an_older_trace_stays_until_the_new_one_is_whole_and_contexts_keep_theirs_apar
 }
 
 #[test]
+fn the_part_of_an_earlier_job_is_set_aside_and_outlasts_later_jobs() {
+    Job::new(1).run_bare(|| {
+        fs::write(directory().join("trace.rank0.json"), "it hung").unwrap();
+        (0..2).for_each(|_| drop(traced_to(&path()).unwrap()));
+        assert!(!files().contains("trace.rank0.json"));
+        assert_eq!(fs::read_to_string(directory().join("trace.rank0.json.old")).unwrap(), "it hung");
+    });
+}
+
+#[test]
 fn the_trace_of_a_job_that_lost_a_rank_has_the_others_failures() {
     for victim in [0, 1] {
         Job::new(3).losing(victim, libc::SIGKILL).run_bare(|| {

@@ -106,9 +106,18 @@ pub fn beside(path: &Path, label: &str) -> PathBuf {
     path.with_file_name(name)
 }
 
+/// Gives the file, if there is one, the name `FILE.old`.
+pub fn set_aside(path: &Path) {
+    fs::rename(path, with_ending(path, ".old")).ok();
+}
+
 fn draft(path: &Path) -> PathBuf {
+    with_ending(path, ".unfinished")
+}
+
+fn with_ending(path: &Path, ending: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
-    name.push(".unfinished");
+    name.push(ending);
     name.into()
 }
 

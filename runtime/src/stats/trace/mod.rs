@@ -83,8 +83,8 @@ impl Trace {
             dropped: 0,
             gap: 0..0,
         };
-        // An earlier job's would be taken for this one's.
-        trace.remove_part(trace.author.rank);
+        // An earlier job's would be taken for this one's, but may be all that shows why that job hung.
+        file::set_aside(&trace.part(trace.author.rank));
         trace
     }
 
