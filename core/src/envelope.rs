@@ -18,6 +18,12 @@ impl Channel {
     pub const fn derive(self, fact: u64) -> Self {
         Self(mix(mix(self.0) ^ fact))
     }
+
+    /// The channel that follows from this one and each byte in turn. It serves as their digest.
+    #[must_use]
+    pub fn derive_from_bytes(self, bytes: &[u8]) -> Self {
+        bytes.iter().fold(self, |channel, &byte| channel.derive(byte.into()))
+    }
 }
 
 /// One step of SplitMix64: a bijection in which every bit affects every other.

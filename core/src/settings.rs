@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
 use crate::{Error, Kind, Offload, Result, text};
@@ -21,7 +22,8 @@ pub enum LogLevel {
 }
 
 /// How a large message may skip the ring.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum SingleCopy {
     /// XPMEM, else CMA, where they work and are expected to win.
     Auto,
@@ -31,6 +33,15 @@ pub enum SingleCopy {
     Xpmem,
     /// Neither.
     Off,
+}
+
+impl FromStr for SingleCopy {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let known = [Self::Auto, Self::Cma, Self::Xpmem, Self::Off].map(|it| (<&str>::from(it), it));
+        text::choose("mechanism", name, known)
+    }
 }
 
 /// Which contexts use a registration again.
@@ -151,10 +162,10 @@ table! {
     "UNISONO_STATS" => stats, "off", statistics,
         "Prints calls, routes, bytes and declined calls to standard error when the job ends: `summary` for the \
          whole job, and `on` for each rank too.";
-    "UNISONO_TRACE" => trace, "none", |value| unless("none", value, path),
-        "A file to which the job writes a trace of its calls when it ends. Perfetto opens it.";
+    "UNISONO_TRACE" => trace, "none", trace,
+        "A file to which the job writes a trace of its calls when it ends, or `none` or `off`. Perfetto opens it.";
     "UNISONO_PROFILE" => profile, "auto", profile,
-        "The profile from `unisono tune`, or `none`. By default it is the one in the user's configuration folder, \
+        "The profile from `unisono tune`, or `none` or `off`. By default it is the one in the user's configuration folder, \
          if there is one.";
     "UNISONO_LOG" => log, "warn", log_level,
         "What goes to standard error: `off`, `error`, `warn` or `info`.";
@@ -162,7 +173,7 @@ table! {
         "How long a call or start-up waits before one warning names the missing ranks.";
     "UNISONO_PROGRESS_THREAD" => progress_thread, "off", text::switch,
         "Starts a thread that advances collectives while the program computes.";
-    "UNISONO_SINGLE_COPY" => single_copy, "auto", single_copy,
+    "UNISONO_SINGLE_COPY" => single_copy, "auto", SingleCopy::from_str,
         "How a large message may skip the ring: `auto`, `cma`, `xpmem` or `off`. \
          Where the system refuses it, the ring is used.";
     "UNISONO_SINGLE_COPY_MIN" => single_copy_min, "auto", |value| unless("auto", value, text::bytes),
@@ -239,6 +250,11 @@ impl Settings {
         find(name)?.set(self, value)
     }
 
+    /// Whether either setting for single copies is given. It then overrules all that a profile says of them.
+    pub fn decides_single_copy(&self) -> bool {
+        self.single_copy != SingleCopy::Auto || self.single_copy_min.is_some()
+    }
+
     /// The route that is forced on a collective, if one is.
     pub fn route_for(&self, kind: Kind) -> Option<&str> {
         let entry = self.routes.iter().rfind(|(only, _)| only.is_none_or(|only| only == kind));
@@ -284,7 +300,20 @@ fn statistics(value: &str) -> Result<Statistics> {
     Ok(is_on?.map_or(Statistics::Summary, |is_on| if is_on { Statistics::All } else { Statistics::Off }))
 }
 
+fn trace(value: &str) -> Result<Option<PathBuf>> {
+    match text::switch(value) {
+        Ok(true) => {
+            Err(Error::invalid(format_args!("name a file, such as trace.json, in place of {value:?}")))
+        }
+        Ok(false) => Ok(None),
+        Err(_) => unless("none", value, path),
+    }
+}
+
 fn profile(value: &str) -> Result<ProfileSource> {
+    if let Ok(is_on) = text::switch(value) {
+        return Ok(if is_on { ProfileSource::Auto } else { ProfileSource::None });
+    }
     let file = unless("none", value, |value| unless("auto", value, path))?;
     Ok(file.map_or(ProfileSource::None, |file| file.map_or(ProfileSource::Auto, ProfileSource::File)))
 }
@@ -339,9 +368,4 @@ fn timeout(value: &str) -> Result<Option<Duration>> {
 fn log_level(value: &str) -> Result<LogLevel> {
     use LogLevel::*;
     text::choose("level", value, [("off", Off), ("error", Error), ("warn", Warn), ("info", Info)])
-}
-
-fn single_copy(value: &str) -> Result<SingleCopy> {
-    use SingleCopy::*;
-    text::choose("mechanism", value, [("auto", Auto), ("cma", Cma), ("xpmem", Xpmem), ("off", Off)])
 }

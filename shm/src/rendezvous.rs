@@ -85,7 +85,7 @@ fn locate(addresses: &[Address], me: ContextRank, members: Vec<ContextRank>) -> 
         .map(|(rank, its)| *firsts.entry(its.host).or_insert(ContextRank(rank)))
         .collect();
     let count = |among: &[Address]| among.iter().filter(|its| its.host.boot == host.boot).count() as u32;
-    let machine = host.boot.iter().fold(Channel(host.network), |digest, &byte| digest.derive(byte.into())).0;
+    let machine = Channel(host.network).derive_from_bytes(&host.boot).0;
     Whereabouts { members, nodes, machine, on_machine: [count(addresses), count(&addresses[..me.index()])] }
 }
 

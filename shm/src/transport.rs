@@ -57,8 +57,7 @@ impl Shm {
     /// Connects the ranks of each node. Every rank of the job calls it, and all fail if one does.
     /// Unless it `may_share`, each rank is a node of its own.
     pub fn connect(bootstrap: &mut dyn Bootstrap, settings: &Settings, may_share: bool) -> Result<Self> {
-        let named = settings.node.iter().flat_map(|name| name.bytes());
-        let name = named.fold(Channel::default(), |digest, byte| digest.derive(byte.into())).0;
+        let name = Channel::default().derive_from_bytes(settings.node.as_deref().unwrap_or("").as_bytes()).0;
         let name = if may_share { name } else { bootstrap.rank().0.into() };
         let (node, whereabouts, segment) =
             rendezvous::meet(bootstrap, name, |node| borrower::invite(node, settings))?;

@@ -4,7 +4,7 @@ use std::{env, fs};
 
 use proptest::prelude::*;
 use proptest::sample::select;
-use unisono_core::settings::{JOB_VARIABLE, LogLevel, SingleCopy, Statistics, TABLE};
+use unisono_core::settings::{JOB_VARIABLE, LogLevel, ProfileSource, SingleCopy, Statistics, TABLE};
 use unisono_core::{Kind, Result, Settings};
 
 use crate::{assert_refused, seeded};
@@ -97,6 +97,19 @@ fn an_empty_value_restores_the_default() {
 #[test]
 fn a_timeout_of_zero_is_none() {
     assert_eq!(["0", "0s", "None"].map(|typed| with("UNISONO_TIMEOUT", typed).timeout), [None; 3]);
+}
+
+#[test]
+fn a_switch_is_not_taken_for_the_name_of_a_file() {
+    for off in ["off", "0", " No\r", "FALSE", "none"] {
+        assert_eq!(with("UNISONO_TRACE", off).trace, None);
+        assert_eq!(with("UNISONO_PROFILE", off).profile, ProfileSource::None);
+    }
+    for on in ["on", "1", "True"] {
+        assert_refused(parse(&[("UNISONO_TRACE", on)]), "UNISONO_TRACE: name a file");
+        assert_eq!(with("UNISONO_PROFILE", on).profile, ProfileSource::Auto);
+    }
+    assert_eq!(with("UNISONO_TRACE", "./off").trace, Some("./off".into()));
 }
 
 #[test]

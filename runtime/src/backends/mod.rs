@@ -7,7 +7,6 @@ mod network;
 mod offloads;
 mod probe;
 
-use unisono_core::settings::SingleCopy;
 use unisono_core::{Bootstrap, Error, Result, Settings, Transport, text};
 use unisono_shm::Shm;
 use unisono_tcp::Tcp;
@@ -64,7 +63,7 @@ pub(crate) fn connect(
 
 /// Follows the profile for a team of the node's ranks, unless the user has set either parameter.
 fn tune_single_copy(shm: &mut Shm, settings: &Settings, profile: &Profile) {
-    if settings.single_copy != SingleCopy::Auto || settings.single_copy_min.is_some() {
+    if settings.decides_single_copy() {
         return;
     }
     let node = TeamShape::new(shm.node_size(), 1, Network::default(), shm.capabilities().link.crowding);

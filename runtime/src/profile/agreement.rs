@@ -7,7 +7,7 @@ use unisono_core::settings::ProfileSource;
 use unisono_core::{Bootstrap, Channel, ContextRank, Result};
 
 use super::hardware::{Hardware, normalized};
-use super::{Profile, parse};
+use super::{MARK, Profile, parse};
 
 /// A bootstrap can only allgather, so every rank receives the text once for each rank.
 const MOST_GATHERED_BYTES: u64 = 64 << 20;
@@ -35,10 +35,15 @@ impl Stamp {
 }
 
 fn digest(text: &str) -> u64 {
-    text.bytes().fold(Channel::default(), |digest, byte| digest.derive(byte.into())).0
+    Channel::default().derive_from_bytes(text.as_bytes()).0
 }
 
 impl Profile {
+    /// Tells profiles apart by their statements, whatever their remarks and blank lines.
+    pub fn digest(&self) -> u64 {
+        digest(&Vec::from_iter(self.gist().lines().filter(|line| !line.is_empty())).join("\n"))
+    }
+
     /// What a rank brings to the agreement. Only rank 0 need see the file that the setting names.
     pub(crate) fn of_rank(rank: ContextRank, source: &ProfileSource) -> Result<Self> {
         match source {
@@ -92,9 +97,12 @@ impl Profile {
         }
     }
 
-    /// Its text without comments, and with each statement on the line where it was.
+    /// Its text with no comment but the marks, and with each statement on the line where it was.
     fn gist(&self) -> String {
-        parse::statements(&self.text).collect::<Vec<_>>().join("\n").trim_end().to_owned()
+        let line = |(statement, is_measured): (&str, bool)| {
+            [statement, if is_measured { MARK } else { "" }].concat()
+        };
+        parse::statements(&self.text).map(line).collect::<Vec<_>>().join("\n").trim_end().to_owned()
     }
 }
 

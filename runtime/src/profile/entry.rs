@@ -1,6 +1,7 @@
 //! The lines of a section, as they are read and written.
 
 use std::fmt;
+use std::mem::discriminant;
 use std::str::FromStr;
 
 use unisono_algorithms::Algorithm;
@@ -9,13 +10,6 @@ use unisono_core::text::{self, show_bytes};
 use unisono_core::{Error, Kind, Result};
 
 use crate::executor::Pace;
-
-const MECHANISMS: [(&str, SingleCopy); 4] = [
-    ("auto", SingleCopy::Auto),
-    ("cma", SingleCopy::Cma),
-    ("xpmem", SingleCopy::Xpmem),
-    ("off", SingleCopy::Off),
-];
 
 /// One line of a section.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,6 +52,17 @@ pub struct Sizes {
 impl Sizes {
     pub(super) fn contains(self, bytes: u64) -> bool {
         self.from.is_none_or(|from| from <= bytes) && self.below.is_none_or(|below| bytes < below)
+    }
+
+    /// What lies below `cut`, and what lies beyond it.
+    pub(super) fn without(self, cut: Self) -> impl Iterator<Item = Self> {
+        let [(from, below), (cut_from, cut_below)] =
+            [self, cut].map(|sizes| (sizes.from.unwrap_or(0), sizes.below.unwrap_or(u64::MAX)));
+        let pieces = [(from, below.min(cut_from)), (from.max(cut_below), below)];
+        pieces.into_iter().filter(|(from, below)| from < below).map(|(from, below)| Self {
+            from: (from > 0).then_some(from),
+            below: (below < u64::MAX).then_some(below),
+        })
     }
 }
 
@@ -109,11 +114,16 @@ type Reader = fn(&str) -> Result<Parameter>;
 impl Parameter {
     /// The key of each, and how its value is read.
     pub(super) const KEYS: [(&str, Reader); 4] = [
-        ("single_copy", |value| text::choose("mechanism", value, MECHANISMS).map(Self::SingleCopy)),
+        ("single_copy", |value| value.parse().map(Self::SingleCopy)),
         ("single_copy_min", |value| text::bytes(value).map(Self::SingleCopyMin)),
         ("fragment", |value| fragment(value).map(Self::Fragment)),
         ("uncached_min", |value| text::bytes(value).map(Self::UncachedMin)),
     ];
+
+    /// Whether any of those sets the same thing, to whatever value.
+    pub fn is_set_by(self, others: &[Self]) -> bool {
+        others.iter().any(|other| discriminant(other) == discriminant(&self))
+    }
 }
 
 fn fragment(value: &str) -> Result<u64> {
@@ -127,10 +137,8 @@ fn fragment(value: &str) -> Result<u64> {
 
 impl fmt::Display for Parameter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name_of =
-            |wanted| MECHANISMS.into_iter().find(|(_, known)| *known == wanted).map(|(name, _)| name);
         let (key, value) = match *self {
-            Self::SingleCopy(mechanism) => (0, name_of(mechanism).unwrap_or_default().to_owned()),
+            Self::SingleCopy(mechanism) => (0, mechanism.to_string()),
             Self::SingleCopyMin(bytes) => (1, compact(bytes)),
             Self::Fragment(bytes) => (2, compact(bytes)),
             Self::UncachedMin(bytes) => (3, compact(bytes)),

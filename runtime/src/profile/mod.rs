@@ -35,6 +35,8 @@ use unisono_core::Query;
 
 /// A new key changes it, since an earlier Unisono would take that for damage.
 const FORMAT: u32 = 1;
+/// Starts the comment of each line that was measured. A person's line overrules it, and a later measurement replaces it.
+const MARK: &str = "# measured";
 
 /// A profile that has been read. The default one says nothing.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -54,8 +56,15 @@ struct Section {
     line: usize,
     /// Absent if it is for all.
     teams: Option<Teams>,
-    /// With their lines.
-    entries: Vec<(usize, Entry)>,
+    entries: Vec<Statement>,
+}
+
+/// An entry as it stands in the file.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Statement {
+    line: usize,
+    entry: Entry,
+    is_measured: bool,
 }
 
 /// What a profile says of a call.
@@ -78,9 +87,9 @@ impl Profile {
         &self.text
     }
 
-    /// The parameters for such a team, in the file's order. Of two for the same thing, the later counts.
+    /// The parameters for such a team, the measured ones first. Of two for the same thing, the later counts.
     pub fn parameters(&self, shape: TeamShape) -> impl Iterator<Item = Parameter> {
-        self.entries(shape).filter_map(|&(_, entry)| match entry {
+        self.entries(shape).filter_map(|statement| match statement.entry {
             Entry::Parameter(parameter) => Some(parameter),
             Entry::Route { .. } => None,
         })
@@ -88,7 +97,7 @@ impl Profile {
 
     /// The last rule that covers the call.
     pub(crate) fn rule(&self, shape: TeamShape, query: &Query) -> Option<Rule> {
-        self.entries(shape).rev().find_map(|&(line, entry)| match entry {
+        self.entries(shape).rev().find_map(|&Statement { line, entry, .. }| match entry {
             Entry::Route { kind, sizes, route } if kind == query.kind && sizes.contains(query.bytes) => {
                 Some(Rule { line, route })
             }
@@ -96,8 +105,10 @@ impl Profile {
         })
     }
 
-    fn entries(&self, shape: TeamShape) -> impl DoubleEndedIterator<Item = &(usize, Entry)> {
+    /// The measured ones and then those of people, each in the file's order.
+    fn entries(&self, shape: TeamShape) -> impl DoubleEndedIterator<Item = &Statement> {
         let applies = move |section: &&Section| section.teams.is_none_or(|teams| teams.include(shape));
-        self.sections.iter().filter(applies).flat_map(|section| &section.entries)
+        let all = self.sections.iter().filter(applies).flat_map(|section| &section.entries);
+        all.clone().filter(|it| it.is_measured).chain(all.filter(|it| !it.is_measured))
     }
 }

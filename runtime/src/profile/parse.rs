@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use unisono_core::{Error, Result, text};
 
-use super::{Entry, FORMAT, Parameter, Profile, Section};
+use super::{Entry, FORMAT, MARK, Parameter, Profile, Section, Statement};
 
 #[derive(Clone, Copy)]
 enum Key {
@@ -19,18 +19,18 @@ impl Profile {
     pub fn parse(file: impl Into<PathBuf>, text: &str) -> Result<Self> {
         let (file, text) = (file.into(), text.trim_start_matches('\u{feff}'));
         let place = |line| format!("profile {}, line {line}", file.display());
-        let mut lines = (1..).zip(statements(text)).filter(|(_, statement)| !statement.is_empty());
-        let (line, first) = lines.next().unwrap_or((1, ""));
+        let mut lines = (1..).zip(statements(text)).filter(|(_, (statement, _))| !statement.is_empty());
+        let (line, (first, _)) = lines.next().unwrap_or((1, ("", false)));
         check_format(first).map_err(|error| error.within(place(line)))?;
         let mut profile =
             Self { text: text.to_owned(), sections: vec![Section::default()], ..Self::default() };
-        for (line, statement) in lines {
-            profile.take(line, statement).map_err(|error| error.within(place(line)))?;
+        for (line, (statement, is_measured)) in lines {
+            profile.take(line, statement, is_measured).map_err(|error| error.within(place(line)))?;
         }
         Ok(Self { file, ..profile })
     }
 
-    fn take(&mut self, line: usize, statement: &str) -> Result<()> {
+    fn take(&mut self, line: usize, statement: &str, is_measured: bool) -> Result<()> {
         if let Some(rest) = statement.strip_prefix('[') {
             let heading = rest.strip_suffix(']').ok_or_else(|| Error::invalid("a heading ends with ]"))?;
             self.sections.push(Section { line, teams: Some(heading.parse()?), entries: Vec::new() });
@@ -41,7 +41,8 @@ impl Profile {
             Some((Key::Parameter(read), value)) => Entry::Parameter(read(value)?),
             Some((key, value)) => return self.take_hardware(key, value),
         };
-        self.sections.last_mut().expect("one comes before any heading").entries.push((line, entry));
+        let section = self.sections.last_mut().expect("one comes before any heading");
+        section.entries.push(Statement { line, entry, is_measured });
         Ok(())
     }
 
@@ -58,9 +59,18 @@ impl Profile {
     }
 }
 
-/// Each line without its comment and margins.
-pub fn statements(text: &str) -> impl Iterator<Item = &str> {
-    text.lines().map(|line| line.split_once('#').map_or(line, |(statement, _)| statement).trim())
+/// Each line without its comment and margins, and whether it is a statement that is marked as measured.
+pub fn statements(text: &str) -> impl Iterator<Item = (&str, bool)> {
+    text.lines().map(|line| {
+        let (statement, comment) = split_comment(line);
+        (statement, !statement.is_empty() && comment.starts_with(MARK))
+    })
+}
+
+/// The comment keeps its `#`.
+pub fn split_comment(line: &str) -> (&str, &str) {
+    let (statement, comment) = line.split_at(line.find('#').unwrap_or(line.len()));
+    (statement.trim(), comment)
 }
 
 fn assignment(statement: &str) -> Option<Result<(Key, &str)>> {

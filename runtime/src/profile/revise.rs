@@ -4,13 +4,12 @@ use std::path::PathBuf;
 
 use unisono_core::{Kind, Result};
 
-use super::{Entry, FORMAT, Hardware, Profile, TeamShape};
+use super::parse::split_comment;
+use super::{Entry, FORMAT, Hardware, MARK, Parameter, Profile, Sizes, TeamShape};
 
-/// Starts the comment of each line that a later measurement may replace.
-const MARK: &str = "# measured";
 const PREFACE: &str = "\
 # A profile for Unisono. A rule is a collective, the sizes of one rank's block, and a route.
-# Of two lines for the same call, the later counts.
+# Of two lines for the same call, the later counts, but any other overrules a measured one.
 # `unisono tune` replaces only lines whose comment starts with \"measured\". To keep one, change its comment.";
 
 /// What was measured on teams of one shape.
@@ -18,19 +17,35 @@ const PREFACE: &str = "\
 pub struct Revision {
     /// Which teams.
     pub shape: TeamShape,
-    /// The collectives whose earlier rules give way.
-    pub kinds: Vec<Kind>,
-    /// Whether the earlier parameters do.
-    pub has_parameters: bool,
+    /// The calls for which earlier rules give way. A rule keeps the rest of its sizes.
+    pub calls: Vec<(Kind, Sizes)>,
+    /// The earlier parameters that these set give way, whatever the values.
+    pub parameters: Vec<Parameter>,
     /// Each new line, and how many times as fast it was.
     pub entries: Vec<(Entry, f64)>,
 }
 
 impl Revision {
-    fn replaces(&self, entry: &Entry) -> bool {
+    /// One that changes nothing.
+    pub fn empty(shape: TeamShape) -> Self {
+        Self { shape, calls: Vec::new(), parameters: Vec::new(), entries: Vec::new() }
+    }
+
+    /// The parts of an earlier measurement that were not measured again.
+    fn spares(&self, entry: Entry) -> Vec<Entry> {
         match entry {
-            Entry::Parameter(_) => self.has_parameters,
-            Entry::Route { kind, .. } => self.kinds.contains(kind),
+            Entry::Parameter(parameter) if parameter.is_set_by(&self.parameters) => Vec::new(),
+            Entry::Parameter(_) => vec![entry],
+            Entry::Route { kind, sizes, route } => {
+                // An open end only carries on from its first size. A rule that starts beyond is from a longer sweep.
+                let stops_short =
+                    |cut: Sizes| cut.below.is_none() && cut.from.is_some() && cut.from < sizes.from;
+                let cuts = self.calls.iter().filter(|&&(its, cut)| its == kind && !stops_short(cut));
+                let rest = cuts.fold(vec![sizes], |rest, &(_, cut)| {
+                    rest.into_iter().flat_map(|piece| piece.without(cut)).collect()
+                });
+                rest.into_iter().map(|sizes| Entry::Route { kind, sizes, route }).collect()
+            }
         }
     }
 }
@@ -44,20 +59,24 @@ impl Profile {
     }
 
     /// The profile with new measurements in place of old. They come first in their section, and a new section comes
-    /// before the others, so that the lines of people overrule them.
+    /// before the others.
     pub fn revised(&self, revision: &Revision) -> Result<Self> {
         let lines: Vec<&str> = self.text.lines().collect();
-        let is_marked =
-            |line: usize| lines[line - 1].find('#').is_some_and(|at| lines[line - 1][at..].starts_with(MARK));
         let own = || self.sections.iter().filter(|section| section.teams == Some(revision.shape.into()));
-        let entries = own().flat_map(|section| &section.entries);
-        let stale: Vec<usize> = entries
-            .filter(|(line, entry)| revision.replaces(entry) && is_marked(*line))
-            .map(|(line, _)| *line)
-            .collect();
+        // What each line becomes.
+        let mut kept: Vec<Vec<String>> = lines.iter().map(|&line| vec![line.to_owned()]).collect();
+        for old in own().flat_map(|section| &section.entries).filter(|old| old.is_measured) {
+            let (rest, (_, comment)) = (revision.spares(old.entry), split_comment(lines[old.line - 1]));
+            if rest != [old.entry] {
+                kept[old.line - 1] = rest.iter().map(|entry| commented(entry, comment)).collect();
+            }
+        }
 
-        let mut new: Vec<String> =
-            revision.entries.iter().map(|(entry, gain)| format!("{entry:50} {MARK} {gain:.2}x")).collect();
+        let mut new: Vec<String> = revision
+            .entries
+            .iter()
+            .map(|(entry, gain)| commented(entry, &format!("{MARK} {gain:.2}x")))
+            .collect();
         let lines_before = match own().next() {
             Some(section) => section.line,
             None if new.is_empty() => 0,
@@ -66,12 +85,9 @@ impl Profile {
                 self.end_of_top(&lines)
             }
         };
-        let kept = |(line, text): (usize, &&str)| (!stale.contains(&line)).then(|| text.to_string());
-        let (before, after) = lines.split_at(lines_before);
-        let (before, after) =
-            ((1..).zip(before).filter_map(kept), (lines_before + 1..).zip(after).filter_map(kept));
+        kept.insert(lines_before, new);
         let ending = if self.text.contains("\r\n") { "\r\n" } else { "\n" };
-        Self::parse(&self.file, &before.chain(new).chain(after).map(|line| line + ending).collect::<String>())
+        Self::parse(&self.file, &kept.into_iter().flatten().map(|line| line + ending).collect::<String>())
     }
 
     /// How many lines come before the first heading, and before the comments and space that lead up to that.
@@ -80,4 +96,8 @@ impl Profile {
         let above = lines[..first.line - 1].iter().rev().map(|line| line.trim());
         above.skip_while(|line| line.starts_with('#')).skip_while(|line| line.is_empty()).count()
     }
+}
+
+fn commented(entry: &Entry, comment: &str) -> String {
+    format!("{entry:50} {comment}")
 }

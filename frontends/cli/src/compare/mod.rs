@@ -12,7 +12,7 @@ use clap::ValueHint;
 use serde::Serialize;
 
 use crate::output::{self, FORMAT_VERSION, Format, plain};
-use crate::results::noise::median;
+use crate::results::noise::{median, usual_range};
 use crate::results::series::{Cell, Series};
 use crate::results::{self, Document, Row};
 use verdict::{Change, Rule, Verdict};
@@ -162,16 +162,15 @@ fn reference(row: &Row) -> Option<f64> {
     row.reference_us.filter(|&time| time > 0.0).map(f64::ln)
 }
 
-/// The widest range of the references of a file, among those that were the same call.
+/// The widest usual range of the references of a file, among those that were the same call.
 fn wander(documents: &[Document]) -> f64 {
-    let mut ranges = HashMap::<_, [f64; 2]>::new();
+    let mut calls = HashMap::<_, Vec<f64>>::new();
     for Document { run, results, .. } in documents {
-        for (row, time) in results.iter().filter_map(|row| Some((row, reference(row)?))) {
-            let range = ranges.entry((run.job(), &row.team, row.progress_thread)).or_insert([time; 2]);
-            *range = [range[0].min(time), range[1].max(time)];
+        for row in results {
+            calls.entry((run.job(), &row.team, row.progress_thread)).or_default().extend(reference(row));
         }
     }
-    ranges.values().map(|[least, most]| most - least).fold(0.0, f64::max)
+    calls.into_values().map(usual_range).fold(0.0, f64::max)
 }
 
 /// Whether the barrier or the machine has changed, the reader should know.

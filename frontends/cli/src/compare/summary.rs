@@ -7,7 +7,7 @@ use unisono::text::show_bytes;
 use super::verdict::Verdict;
 use super::{Comparison, Finding};
 use crate::output::{self, align_right, counted, plain, table};
-use crate::results::noise::median;
+use crate::results::noise::{geometric_mean, median};
 
 /// With a typical margin above this, in percent, a comparison would miss much.
 const WIDE_MARGIN: f64 = 25.0;
@@ -28,14 +28,13 @@ pub fn print(Comparison { notes, results, .. }: &Comparison) -> io::Result<()> {
     for (heading, body) in parts.iter().filter(|(_, body)| !body.is_empty()) {
         output::print(format_args!("{heading}\n{body}\n"))?;
     }
-    let logarithms =
-        Vec::from_iter(results.iter().filter_map(|it| Some((it.change_percent? / 100.0).ln_1p())));
-    let mean = 100.0 * (logarithms.iter().sum::<f64>() / logarithms.len() as f64).exp_m1();
+    let ratios = Vec::from_iter(results.iter().filter_map(|it| Some(it.new_us? / it.old_us?)));
+    let mean = 100.0 * (geometric_mean(ratios.iter().copied()) - 1.0);
     let margin = median(results.iter().filter_map(|finding| finding.margin_percent)).unwrap_or_default();
     output::print(format_args!(
         "Of {}, {} slower and {} faster, beyond a margin of typically {margin:.0}%. \
          The geometric mean of the times changed by {mean:+.1}%.",
-        counted(logarithms.len() as u32, "cell"),
+        counted(ratios.len() as u32, "cell"),
         slower.len(),
         faster.len()
     ))?;

@@ -46,7 +46,7 @@ pub struct Rule {
 impl Rule {
     /// The changes are in the order of case and size. `threshold` is the fraction below which none matters.
     ///
-    /// `wander` is how far the reference has moved within either file. A drift beyond that is not put down to the
+    /// `wander` is how far the reference usually moves within either file. A drift beyond that is not put down to the
     /// machine, since the barrier itself may have become slower.
     pub fn new(changes: &[Change], threshold: f64, wander: f64) -> Self {
         let typical = median(changes.iter().map(|change| change.noise));

@@ -10,7 +10,7 @@ use unisono::{Kind, Op, Scalar, Settings, text};
 
 use super::buffers::ALIGNMENT;
 use super::manner::{Data, Mode};
-use super::teams::TeamShape;
+use super::teams::Grouping;
 use crate::memory::Memory;
 use crate::output::Format;
 use crate::results::file::File;
@@ -69,7 +69,7 @@ pub struct Arguments {
     pub(super) route: Vec<String>,
     /// The teams, which all run at once: world, reversed, first:N, blocks:N, stride:N, nodes, leaders or rails
     #[arg(long, value_name = "SHAPE", default_value = "world", value_delimiter = ',', help_heading = SWEPT)]
-    pub(super) team: Vec<TeamShape>,
+    pub(super) team: Vec<Grouping>,
     /// Where the buffers are
     #[arg(long, value_enum, ignore_case = true, default_value = "host", value_delimiter = ',', help_heading = SWEPT)]
     pub(super) memory: Vec<Memory>,

@@ -3,7 +3,7 @@
 use unisono::{Kind, Op, Scalar, cuda};
 
 use super::manner::{Data, Mode};
-use super::teams::TeamShape;
+use super::teams::Grouping;
 use super::workload::Workload;
 use crate::memory::Memory;
 use crate::results::Row;
@@ -19,7 +19,7 @@ pub struct Subject {
     pub scalar: Scalar,
     pub op: Op,
     pub memory: Memory,
-    pub team: TeamShape,
+    pub team: Grouping,
 }
 
 /// The rest of how it is called.

@@ -43,6 +43,7 @@ pub fn of_run(context: &Context, plan: &Plan, placement: &Placement) -> Result<O
         launcher: Some(placement.launcher.to_string()),
         debug_build: Some(cfg!(debug_assertions)),
         settings: plain(&Vec::from_iter(settings).join(" ")),
+        profile: Some(plain(&profile(context))),
         gpus: plan.gpus.count(),
         gpu: plan.gpus.models().as_deref().map(plain),
         version: Some(version.to_owned()),
@@ -59,6 +60,14 @@ pub fn of_run(context: &Context, plan: &Plan, placement: &Placement) -> Result<O
             .and_then(|_| ports(context)),
         command: Some(plain(&shell_words::join(iter::once("unisono".to_owned()).chain(arguments)))),
     }))
+}
+
+/// The digest tells a file from what it held before it was tuned again.
+fn profile(context: &Context) -> String {
+    match context.profile() {
+        Some(profile) => format!("{} (digest {:08x})", profile.file().display(), profile.digest() as u32),
+        None => "none".to_owned(),
+    }
 }
 
 fn ports(context: &Context) -> Option<String> {

@@ -17,7 +17,7 @@ use super::placement::Placement;
 use super::plan::Plan;
 use super::recorder::Recorder;
 use super::requests::Requests;
-use super::teams::TeamShape;
+use super::teams::Grouping;
 use super::{Arguments, facts};
 use crate::exchange::{gather_in, report_once_in};
 use crate::memory::Memory;
@@ -72,7 +72,7 @@ struct Sweep<'a> {
     seats: HashMap<SeatKey, Option<Seat>>,
 }
 
-type SeatKey = (TeamShape, Option<String>, bool);
+type SeatKey = (Grouping, Option<String>, bool);
 
 fn seat_key(case: &Case) -> SeatKey {
     (case.subject.team, case.route.clone(), case.manner.progress_thread)
@@ -162,7 +162,7 @@ impl<'a> Sweep<'a> {
         let (world, teams) = (self.context(case).world(), &self.plan.teams[&case.subject.team]);
         let sit = |members: &Vec<u32>| {
             let team = match (case.subject.team, &case.route) {
-                (TeamShape::World, None) => world.clone(),
+                (Grouping::World, None) => world.clone(),
                 _ => world.subteam(Members::Listed(members))?,
             };
             if case.route.is_some() {

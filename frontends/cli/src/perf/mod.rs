@@ -15,7 +15,7 @@ pub(crate) mod placement;
 mod plan;
 mod recorder;
 pub(crate) mod requests;
-mod room;
+pub(crate) mod room;
 mod table;
 mod teams;
 pub(crate) mod timing;
@@ -24,7 +24,7 @@ pub(crate) mod workload;
 
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use unisono::launch::{self, Launcher};
 use unisono::{Context, Settings};
 
@@ -90,8 +90,7 @@ fn join_job(arguments: &Arguments, launcher: Launcher) -> Result<ExitCode> {
 }
 
 fn check_start(arguments: &Arguments, rank: u32, ranks: u32) -> Result<Settings> {
-    let asked = arguments.ranks.unwrap_or(ranks);
-    ensure!(asked == ranks, "-n asks for {asked} ranks, but this job has {ranks}");
+    run::check_ranks(arguments.ranks, ranks)?;
     arguments.output.iter().filter(|_| rank == 0).try_for_each(|file| replace::check(&file.path))?;
     Ok(unisono::settings_from_environment()?)
 }

@@ -15,7 +15,7 @@ use super::gpus::Gpus;
 use super::manner::{Data, Mode};
 use super::placement::Placement;
 use super::room;
-use super::teams::TeamShape;
+use super::teams::Grouping;
 use crate::explain::{ask, question};
 use crate::memory::Memory;
 use crate::output::{self, counted, table};
@@ -57,7 +57,7 @@ pub struct Plan {
     pub shape: Shape,
     pub gpus: Gpus,
     /// The members of each team, for each shape that fits the job.
-    pub teams: HashMap<TeamShape, Vec<Vec<u32>>>,
+    pub teams: HashMap<Grouping, Vec<Vec<u32>>>,
     /// Each with the sizes at which it can be served.
     pub cases: Vec<(Case, Vec<Size>)>,
     pub skipped: Vec<Skipped>,
@@ -156,14 +156,14 @@ impl Plan {
     }
 
     /// Returns the size of the teams.
-    fn deal(&mut self, shape: TeamShape) -> Result<u32> {
+    fn deal(&mut self, shape: Grouping) -> Result<u32> {
         if !self.teams.contains_key(&shape) {
             self.teams.insert(shape, shape.teams(&self.shape.node_of)?);
         }
         Ok(self.team_ranks(shape))
     }
 
-    pub fn team_ranks(&self, shape: TeamShape) -> u32 {
+    pub fn team_ranks(&self, shape: Grouping) -> u32 {
         self.teams[&shape][0].len() as u32
     }
 
@@ -236,7 +236,7 @@ impl Plan {
             workloads.max_by_key(|workload| workload.footprint())
         };
         largest(|memory| memory == Memory::Cuda).iter().try_for_each(|it| room::on_gpus(it, &self.gpus))?;
-        largest(|_| true).iter().try_for_each(|it| room::on_host(it, self.shape.ranks_here))
+        largest(|_| true).iter().try_for_each(|it| room::on_host(it, self.shape.ranks_here, "--sizes"))
     }
 
     /// For `--dry-run`.
@@ -278,7 +278,7 @@ fn subjects(arguments: &Arguments) -> Result<Vec<Subject>> {
     let (scalars, ops, memories) = (arguments.scalars(), arguments.ops(), &arguments.memory);
     let of_kind = |kind: Kind| {
         let first =
-            Subject { kind, scalar: scalars[0], op: ops[0], memory: memories[0], team: TeamShape::World };
+            Subject { kind, scalar: scalars[0], op: ops[0], memory: memories[0], team: Grouping::World };
         let mut all = vec![first];
         if kind.moves_data() {
             all = vary(all, &scalars, |it, scalar| Subject { scalar, ..it })?;

@@ -27,14 +27,15 @@ pub fn on_gpus(workload: &Workload, gpus: &Gpus) -> Result<()> {
     Ok(())
 }
 
-pub fn on_host(workload: &Workload, ranks_here: u32) -> Result<()> {
+/// `option` is the one that sets the size.
+pub fn on_host(workload: &Workload, ranks_here: u32, option: &str) -> Result<()> {
     let system = host_memory();
     let limit = system.cgroup_limits().map_or(u64::MAX, |group| group.total_memory.saturating_sub(group.rss));
     let available = system.available_memory().min(limit);
     let needed = workload.footprint().saturating_mul(ranks_here.into());
     ensure!(
         needed <= available,
-        "{} of {} needs {} of memory over this host's ranks, and {} is available; lower --sizes",
+        "{} of {} needs {} of memory over this host's ranks, and {} is available; lower {option}",
         workload.kind,
         show_bytes(workload.size.bytes),
         BinaryBytes(needed),

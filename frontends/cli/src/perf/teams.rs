@@ -9,7 +9,7 @@ use unisono::text;
 
 /// A way to deal a job's ranks into teams of one size. Rank 0 is always in one, and the ranks left over are idle.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum TeamShape {
+pub enum Grouping {
     World,
     Reversed,
     /// One team of so many ranks.
@@ -27,20 +27,20 @@ pub enum TeamShape {
 }
 
 /// A name, and what makes its shape of a number.
-type Named = (&'static str, fn(u32) -> TeamShape);
+type Named = (&'static str, fn(u32) -> Grouping);
 
 const NAMES: [Named; 8] = [
-    ("world", |_| TeamShape::World),
-    ("reversed", |_| TeamShape::Reversed),
-    ("first", TeamShape::First),
-    ("blocks", TeamShape::Blocks),
-    ("stride", TeamShape::Stride),
-    ("nodes", |_| TeamShape::Nodes),
-    ("leaders", |_| TeamShape::Leaders),
-    ("rails", |_| TeamShape::Rails),
+    ("world", |_| Grouping::World),
+    ("reversed", |_| Grouping::Reversed),
+    ("first", Grouping::First),
+    ("blocks", Grouping::Blocks),
+    ("stride", Grouping::Stride),
+    ("nodes", |_| Grouping::Nodes),
+    ("leaders", |_| Grouping::Leaders),
+    ("rails", |_| Grouping::Rails),
 ];
 
-impl TeamShape {
+impl Grouping {
     /// The members of each team, in a job whose ranks are on these nodes.
     pub fn teams(self, node_of: &[u32]) -> Result<Vec<Vec<u32>>> {
         let ranks = node_of.len() as u32;
@@ -71,7 +71,7 @@ impl TeamShape {
     }
 }
 
-impl FromStr for TeamShape {
+impl FromStr for Grouping {
     type Err = anyhow::Error;
 
     fn from_str(typed: &str) -> Result<Self> {
@@ -89,7 +89,7 @@ impl FromStr for TeamShape {
     }
 }
 
-impl fmt::Display for TeamShape {
+impl fmt::Display for Grouping {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let is_mine = |(_, shape): &Named| shape(self.number().unwrap_or(1)) == *self;
         f.write_str(NAMES.into_iter().find(is_mine).expect("every shape has a name").0)?;
@@ -113,7 +113,7 @@ mod tests {
             ("leaders", "[[0, 1]]"),
             ("rails", "[[0, 1], [3, 2]]"),
         ] {
-            let shape: TeamShape = name.to_uppercase().parse().unwrap();
+            let shape: Grouping = name.to_uppercase().parse().unwrap();
             assert_eq!(
                 format!("{shape} {:?}", shape.teams(&[0, 1, 1, 0, 0]).unwrap()),
                 format!("{name} {teams}")

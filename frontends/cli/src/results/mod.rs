@@ -46,6 +46,8 @@ pub struct Run {
     /// Those that the environment sets, as `NAME=VALUE` with spaces between them.
     #[serde(default)]
     pub settings: String,
+    /// The tuning profile's file and digest, or `none`.
+    pub profile: Option<String>,
     /// How many the ranks use between them.
     pub gpus: Option<u32>,
     /// Their models.
@@ -211,6 +213,7 @@ impl Run {
             ("kernel", self.kernel.clone()),
             ("version", self.version.as_ref().map(|version| format!("{version}{build}"))),
             ("settings", or_none(Some(&self.settings))),
+            ("profile", self.profile.clone()),
         ];
         facts.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
     }

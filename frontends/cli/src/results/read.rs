@@ -14,7 +14,8 @@ use crate::memory::Memory;
 
 const EXPECTED: &str = "it is not what `unisono perf` writes as JSON or CSV";
 /// The columns in which letter case is kept.
-const FREE_TEXT: [&str; 8] = ["settings", "gpu", "version", "host", "cpu", "kernel", "ports", "command"];
+const FREE_TEXT: [&str; 9] =
+    ["settings", "profile", "gpu", "version", "host", "cpu", "kernel", "ports", "command"];
 /// The endings of the columns that hold fractions.
 const UNITS: [&str; 3] = ["_us", "_gb_s", "_percent"];
 

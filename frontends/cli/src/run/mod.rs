@@ -44,6 +44,13 @@ pub fn parse_ranks(text: &str) -> Result<u32> {
     ranks.with_context(|| format!("a job has 1 to {MOST_RANKS} ranks"))
 }
 
+/// Under a launcher, `-n` can only repeat the job's size.
+pub fn check_ranks(asked: Option<u32>, ranks: u32) -> Result<()> {
+    let asked = asked.unwrap_or(ranks);
+    ensure!(asked == ranks, "-n asks for {asked} ranks, but this job has {ranks}");
+    Ok(())
+}
+
 pub fn main(arguments: &Arguments) -> Result<ExitCode> {
     launch(arguments.ranks, arguments.bind, &arguments.command)
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use unisono::{Collective, Context, ErrorKind, Kind, Members, Op, Team};
 
-use super::contest::{Contest, Stage, geometric_mean};
+use super::contest::{Contest, Stage};
 use crate::memory::Memory;
 use crate::perf::buffers::Buffers;
 use crate::perf::manner::Mode;
@@ -14,6 +14,7 @@ use crate::perf::overlap::Work;
 use crate::perf::requests::Requests;
 use crate::perf::timing::{Rhythm, Timer};
 use crate::perf::workload::Workload;
+use crate::results::noise::geometric_mean;
 
 /// Each goes through all cells with so many rounds, and ends by that share of the time. So a cell's rounds lie
 /// seconds apart, and a verdict does not rest on one mood of the machine.

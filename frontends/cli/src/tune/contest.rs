@@ -3,6 +3,8 @@
 //! A machine's speed drifts, so only the times of one round are compared. Heats choose a challenger, and a final of
 //! new rounds judges it: the least of many noisy times is too low, and may not also be the evidence.
 
+use crate::results::noise::median_ratio;
+
 /// The entrant that runs unless another wins.
 pub const INCUMBENT: usize = 0;
 /// After the first heats, a challenger so much slower than the best even in its best round is dropped.
@@ -54,7 +56,7 @@ impl Contest {
             self.heats[entrant].extend(rounds.iter().map(|times| times[place] / times[0]));
         }
         if self.has_had_heats() {
-            let best = self.heats.iter().map(|ratios| median(ratios)).fold(1.0, f64::min);
+            let best = (0..self.heats.len()).map(|entrant| self.in_heats(entrant)).fold(1.0, f64::min);
             self.challengers
                 .retain(|&entrant| self.heats[entrant].iter().any(|&ratio| ratio <= HOPELESS * best));
         }
@@ -64,7 +66,9 @@ impl Contest {
     pub fn speed_up(&self) -> Option<f64> {
         match self.finalist() {
             None => self.has_had_heats().then_some(1.0),
-            Some(_) => (self.finals.len() >= FEWEST_FINALS).then(|| median(&self.finals)),
+            Some(_) => {
+                (self.finals.len() >= FEWEST_FINALS).then(|| median_ratio(self.finals.iter().copied()))
+            }
         }
     }
 
@@ -78,15 +82,21 @@ impl Contest {
     /// The best of the heats, if it may be better than the incumbent.
     pub fn finalist(&self) -> Option<usize> {
         let known = self.challengers.iter().copied().filter(|_| self.has_had_heats());
-        let ratio = |&entrant: &usize| median(&self.heats[entrant]);
+        let ratio = |&entrant: &usize| self.in_heats(entrant);
         known.min_by(|one, other| ratio(one).total_cmp(&ratio(other))).filter(|best| ratio(best) <= AS_GOOD)
     }
 
-    /// Whether nothing shows that entrant to be slower than the incumbent.
+    /// Whether there is a verdict, and it shows that entrant to be as good as the incumbent.
     pub fn tolerates(&self, entrant: usize) -> bool {
-        let lost_final =
-            self.finalist() == Some(entrant) && self.speed_up().is_some_and(|it| it * AS_GOOD < 1.0);
-        !self.has_had_heats() || median(&self.heats[entrant]) <= AS_GOOD && !lost_final
+        self.speed_up().is_some_and(|speed_up| {
+            let lost_final = self.finalist() == Some(entrant) && speed_up * AS_GOOD < 1.0;
+            self.in_heats(entrant) <= AS_GOOD && !lost_final
+        })
+    }
+
+    /// Its usual time over the incumbent's.
+    fn in_heats(&self, entrant: usize) -> f64 {
+        median_ratio(self.heats[entrant].iter().copied())
     }
 
     fn has_had_heats(&self) -> bool {
@@ -94,22 +104,10 @@ impl Contest {
     }
 }
 
-/// Of ratios, so it is geometric between the two in the middle.
-fn median(ratios: &[f64]) -> f64 {
-    let mut sorted = ratios.to_vec();
-    sorted.sort_unstable_by(f64::total_cmp);
-    geometric_mean([sorted[(sorted.len() - 1) / 2], sorted[sorted.len() / 2]])
-}
-
-/// 1 if there are none.
-pub fn geometric_mean(values: impl IntoIterator<Item = f64>) -> f64 {
-    let (sum, count) = values.into_iter().fold((0.0, 0), |(sum, count), value| (sum + value.ln(), count + 1));
-    (sum / f64::from(count.max(1))).exp()
-}
-
 #[cfg(test)]
 pub mod tests {
     use super::*;
+    use crate::results::noise::geometric_mean;
     use crate::tune::bench::PASSES;
 
     /// Entrants that truly take these times, give or take `noise`, on a machine whose speed flips between rounds.
@@ -153,5 +151,6 @@ pub mod tests {
         let mut contest = Contest::new(2);
         contest.record(Stage::Heat, &[vec![2.0, 1.0], vec![2.0, 1.0]]);
         assert_eq!((contest.speed_up(), contest.winner()), (None, None));
+        assert!(!contest.tolerates(1) && !Contest::new(2).tolerates(1));
     }
 }

@@ -3,8 +3,8 @@
 use std::process::ExitCode;
 
 use anyhow::{Context as _, Result, ensure};
-use unisono::profile::{Profile, Revision};
-use unisono::settings::{ProfileSource, SingleCopy, Statistics};
+use unisono::profile::{Profile, Revision, Sizes};
+use unisono::settings::{ProfileSource, Statistics};
 use unisono::{Bootstrap, Context, Settings};
 
 use super::bench::{Bench, neighbours};
@@ -87,7 +87,8 @@ pub fn tune(
     if !is_first {
         return Ok(ExitCode::SUCCESS);
     }
-    let has_results = revisions.iter().any(|revision| revision.has_parameters || !revision.kinds.is_empty());
+    let has_results = revisions.iter().any(|revision| !revision.parameters.is_empty())
+        || surveys.iter().any(|survey| survey.measured().next().is_some());
     let has_cells = surveys.iter().any(|survey| !survey.findings.is_empty());
     ensure!(
         has_results,
@@ -141,12 +142,12 @@ fn measure(
     let (mut surveys, mut revisions) = (Vec::new(), Vec::new());
 
     // These settings would overrule every value that is tried.
-    let is_set = settings.single_copy != SingleCopy::Auto || settings.single_copy_min.is_some();
-    let is_free = bench.agree(&world, f64::from(u8::from(is_set)))? == 0.0;
+    let is_free = bench.agree(&world, f64::from(u8::from(settings.decides_single_copy())))? == 0.0;
     if is_free && arguments.collectives.is_empty() && world.shape().nodes == 1 {
         announce("the parameters");
-        revisions.extend(parameters::tune(job, bench, &profile, &scope, PARAMETERS_SHARE * end)?);
-        profile = revisions.iter().try_fold(profile, |profile, revision| profile.revised(revision))?;
+        let revision = parameters::tune(job, bench, &profile, &scope, PARAMETERS_SHARE * end)?;
+        profile = profile.revised(&revision)?;
+        revisions.push(revision);
     }
 
     let sizes = [vec![world.size()], job.smaller_teams()?].concat();
@@ -158,8 +159,8 @@ fn measure(
             if done == 0 && sizes.len() > 1 { WORLD_SHARE } else { 1.0 / (sizes.len() - done) as f64 };
         announce(&format!("the routes of {ranks} ranks"));
         let shape = world.subteam(neighbours(&world, ranks))?.shape();
-        let cleared =
-            Revision { shape, kinds: scope.kinds.clone(), has_parameters: false, entries: Vec::new() };
+        let calls = scope.kinds.iter().map(|&kind| (kind, Sizes::default())).collect();
+        let cleared = Revision { calls, ..Revision::empty(shape) };
         let context = job.connect(profile.revised(&cleared)?)?;
         let until = bench.now + share * (end - bench.now);
         let survey = Survey::run(bench, &context, ranks, &scope, Purpose::Rules, until)?;

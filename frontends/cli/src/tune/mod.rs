@@ -19,6 +19,8 @@ use unisono::settings::ProfileSource;
 use unisono::{Kind, Op, Scalar, Settings, text};
 
 use crate::exchange::report_once;
+use crate::perf::placement::Placement;
+use crate::perf::room;
 use crate::perf::workload::Workload;
 use crate::run::{self, Bind};
 use crate::sizes::Size;
@@ -63,6 +65,15 @@ struct Scope {
     habit: Habit,
 }
 
+impl Scope {
+    /// The call that needs the most memory.
+    fn heaviest(&self, ranks: u32) -> Option<Workload> {
+        let largest =
+            |&kind: &Kind| Some(workload(kind, ranks, routes::blocks(kind, ranks, self.largest).pop()?));
+        self.kinds.iter().filter_map(largest).max_by_key(Workload::footprint)
+    }
+}
+
 impl Arguments {
     fn scope(&self) -> Scope {
         let is_named = |kind: &Kind| self.collectives.is_empty() || self.collectives.contains(kind);
@@ -80,10 +91,10 @@ impl Arguments {
     }
 
     /// The environment's settings, unless so many ranks cannot be measured.
-    fn check_start(&self, ranks: u32) -> Result<Settings> {
-        let asked = self.ranks.unwrap_or(ranks);
-        ensure!(asked == ranks, "-n asks for {asked} ranks, but this job has {ranks}");
+    fn check_start(&self, ranks: u32, ranks_here: u32) -> Result<Settings> {
+        run::check_ranks(self.ranks, ranks)?;
         ensure!(ranks > 1, "one rank has no routes to choose from; start at least 2");
+        self.scope().heaviest(ranks).iter().try_for_each(|it| room::on_host(it, ranks_here, "--largest"))?;
         Ok(unisono::settings_from_environment()?)
     }
 }
@@ -97,11 +108,10 @@ fn workload(kind: Kind, ranks: u32, block_bytes: u64) -> Workload {
 }
 
 pub fn main(arguments: &Arguments) -> Result<ExitCode> {
-    if Launcher::detect()?.is_none() {
-        return start_job(arguments);
-    }
+    let Some(launcher) = Launcher::detect()? else { return start_job(arguments) };
     let mut job = launch::join()?;
-    let settings = arguments.check_start(job.size());
+    let placement = Placement::exchange(launcher, job.as_mut())?;
+    let settings = arguments.check_start(placement.ranks, placement.ranks_here);
     let Some(settings) = report_once(job.as_mut(), settings)? else { return Ok(ExitCode::FAILURE) };
     if arguments.check { job::check(job, arguments, settings) } else { job::tune(job, arguments, settings) }
 }
@@ -109,7 +119,7 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
 fn start_job(arguments: &Arguments) -> Result<ExitCode> {
     let ranks = arguments.ranks.unwrap_or(run::usable_cores().max(2));
     // A mistake is reported once, before any rank starts.
-    let settings = arguments.check_start(ranks)?;
+    let settings = arguments.check_start(ranks, ranks)?;
     match arguments.check {
         true => Profile::find(&settings.profile).map(drop)?,
         false => arguments.store(&settings)?.open().map(drop)?,

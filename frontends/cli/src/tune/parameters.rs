@@ -1,7 +1,5 @@
 //! A contest among the values of each parameter. A context has its parameters for life, so each value gets its own.
 
-use std::mem::discriminant;
-
 use anyhow::Result;
 use unisono::profile::{Entry, Parameter, Profile, Revision};
 use unisono::raw::Pace;
@@ -56,66 +54,57 @@ fn trials(mechanisms: &[SingleCopy]) -> [Trial; 3] {
     ]
 }
 
-/// Tunes them one after the other until `end`, for a job on one node. Absent if there was no time.
-pub fn tune(
-    job: &mut Job,
-    bench: &mut Bench,
-    old: &Profile,
-    scope: &Scope,
-    end: f64,
-) -> Result<Option<Revision>> {
+/// Tunes them one after the other until `end`, for a job on one node. One without a verdict keeps its earlier value.
+pub fn tune(job: &mut Job, bench: &mut Bench, old: &Profile, scope: &Scope, end: f64) -> Result<Revision> {
     let world = job.context.world();
-    let mut revision =
-        Revision { shape: world.shape(), kinds: Vec::new(), has_parameters: true, entries: Vec::new() };
-    let by_people: Vec<_> =
-        old.revised(&revision)?.parameters(world.shape()).map(|it| discriminant(&it)).collect();
+    let mut revision = Revision::empty(world.shape());
     let mut trials = Vec::from(trials(&working_mechanisms(&job.context)?));
-    trials
-        .retain(|trial| !trial.values.concat().iter().any(|value| by_people.contains(&discriminant(value))));
+    let parameters = trials.iter().flat_map(|trial| trial.values.concat()).collect();
+    let unmeasured = old.revised(&Revision { parameters, ..Revision::empty(world.shape()) })?;
+    let by_people: Vec<_> = unmeasured.parameters(world.shape()).collect();
+    trials.retain(|trial| !trial.values.iter().flatten().any(|value| value.is_set_by(&by_people)));
 
-    let mut has_verdict = trials.is_empty();
     for (done, Trial { values, kinds, blocks, habit }) in trials.iter().enumerate() {
         let end = bench.now + (end - bench.now) / (trials.len() - done) as f64;
         let all = kinds.iter().flat_map(|&kind| blocks.iter().map(move |&block| (kind, block)));
         let all = all.map(|(kind, block)| workload(kind, world.size(), block));
         let workloads: Vec<_> = all.filter(|workload| workload.size.bytes <= scope.largest).collect();
-        let lines = |value: &[Parameter], gain| {
-            value.iter().map(|&it| (Entry::Parameter(it), gain)).collect::<Vec<_>>()
+        let with = |value: &[Parameter], gain: f64| {
+            let mut next = revision.clone();
+            next.parameters.extend(values.concat());
+            next.entries.extend(value.iter().map(|&it| (Entry::Parameter(it), gain)));
+            next
         };
         let mut entrants = Vec::new();
         for value in [&Vec::new()].into_iter().chain(values) {
             if workloads.is_empty() || bench.now >= end {
                 break;
             }
-            let tried = Revision {
-                entries: [revision.entries.clone(), lines(value, 1.0)].concat(),
-                ..revision.clone()
-            };
-            entrants.push(Entrant { context: job.connect(old.revised(&tried)?)?, route: None });
+            entrants.push(Entrant { context: job.connect(old.revised(&with(value, 1.0))?)?, route: None });
             bench.agree(&world, 0.0)?;
         }
         if entrants.len() > 1 {
             let mut cell = Cell::new(workloads, entrants);
             bench.run(&mut [&mut cell], habit.unwrap_or(scope.habit), end)?;
-            has_verdict |= cell.contest.speed_up().is_some();
-            let winner = cell.contest.winner();
-            revision
-                .entries
-                .extend(winner.into_iter().flat_map(|(entrant, gain)| lines(&values[entrant - 1], gain)));
+            revision = match cell.contest.winner() {
+                Some((entrant, gain)) => with(&values[entrant - 1], gain),
+                None if cell.contest.speed_up().is_some() => with(&[], 1.0),
+                None => continue,
+            };
         }
     }
-    Ok(has_verdict.then_some(revision))
+    Ok(revision)
 }
 
 /// Those that rank 0 finds to work. Another would only stand for the ring.
 fn working_mechanisms(context: &Context) -> Result<Vec<SingleCopy>> {
-    const MECHANISMS: [(&str, SingleCopy); 2] = [("cma", SingleCopy::Cma), ("xpmem", SingleCopy::Xpmem)];
+    const MECHANISMS: [SingleCopy; 2] = [SingleCopy::Cma, SingleCopy::Xpmem];
     let world = context.world();
     let findings = if world.rank() == 0 { unisono::probe(&context.settings())? } else { Vec::new() };
-    let works = |name| {
+    let works = |name: &str| {
         findings.iter().flat_map(|(_, found)| found).any(|it| it.mechanism == name && it.outcome.is_ok())
     };
-    let mut flags = MECHANISMS.map(|(name, _)| u8::from(works(name)));
+    let mut flags = MECHANISMS.map(|mechanism| u8::from(works(mechanism.into())));
     world.run(Collective::broadcast(&mut flags, 0).on_any_route())?;
-    Ok(MECHANISMS.into_iter().zip(flags).filter(|(_, flag)| *flag == 1).map(|((_, it), _)| it).collect())
+    Ok(MECHANISMS.into_iter().zip(flags).filter(|(_, flag)| *flag == 1).map(|(it, _)| it).collect())
 }

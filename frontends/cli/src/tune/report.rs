@@ -5,9 +5,10 @@ use std::io;
 use unisono::profile::Revision;
 use unisono::text::show_bytes;
 
-use super::contest::{INCUMBENT, geometric_mean};
+use super::contest::INCUMBENT;
 use super::routes::{Finding, Survey};
 use crate::output::{align_right, counted, print, table};
+use crate::results::noise::geometric_mean;
 
 const MARGINS_IN_PERCENT: [u32; 2] = [5, 15];
 const WORST_CELLS: usize = 12;
@@ -19,6 +20,10 @@ pub fn gains(survey: &Survey, revisions: &[Revision]) -> io::Result<()> {
         revisions.iter().filter(|revision| revision.shape == survey.shape).flat_map(|it| &it.entries);
     for (entry, gain) in entries {
         print(format_args!("  {entry:50} {gain:.2} times as fast"))?;
+    }
+    for kind in survey.undecided() {
+        let reach = show_bytes(survey.reach);
+        print(format_args!("  {kind} is left as it was: its rule needs every size up to {reach} measured"))?;
     }
     let gains: Vec<_> =
         survey.measured().map(|(finding, _)| finding.winner().map(|(_, gain)| gain)).collect();

@@ -1,14 +1,16 @@
 //! A contest among the routes of each collective at each size, and the rules that follow from those.
 
 use std::cmp::Reverse;
+use std::slice;
 
 use anyhow::Result;
 use unisono::profile::{Entry, Revision, Sizes, TeamShape};
 use unisono::{Basis, Context, Explanation, Kind, Offer};
 
 use super::bench::{Bench, Cell, Entrant, is_long, neighbours};
-use super::contest::{Contest, INCUMBENT, geometric_mean};
+use super::contest::{Contest, INCUMBENT};
 use super::{LARGEST_BYTES, Scope, workload};
+use crate::results::noise::geometric_mean;
 
 const SMALLEST_BLOCK: u64 = 8;
 /// The model is never so wrong. In a large team, one call on such a route can take seconds.
@@ -35,6 +37,8 @@ pub struct Finding {
 /// Of every call that has a choice of routes, by collective and then by size.
 pub struct Survey {
     pub shape: TeamShape,
+    /// The largest buffer of a whole sweep. What is found there stands for all that are larger.
+    pub reach: u64,
     pub findings: Vec<Finding>,
 }
 
@@ -78,7 +82,8 @@ impl Survey {
         let finding = |(block_bytes, routes, Cell { workloads, contest, .. }): (u64, Vec<String>, Cell)| {
             Finding { kind: workloads[0].kind, block_bytes, bytes: workloads[0].size.bytes, routes, contest }
         };
-        Ok(Self { shape: team.shape(), findings: planned.into_iter().map(finding).collect() })
+        let findings = planned.into_iter().map(finding).collect();
+        Ok(Self { shape: team.shape(), reach: scope.largest.max(LARGEST_BYTES), findings })
     }
 
     /// Those that reached a verdict, each with the best other route's speed-up.
@@ -86,22 +91,53 @@ impl Survey {
         self.findings.iter().filter_map(|finding| Some((finding, finding.contest.speed_up()?)))
     }
 
-    /// A collective that there was no time for keeps its earlier rules.
+    /// The collectives that take one rule for all sizes, and lack a verdict at some.
+    pub fn undecided(&self) -> Vec<Kind> {
+        let is_whole = |kind: Kind| {
+            let has_verdict =
+                |block: u64| self.measured().any(|(it, _)| (it.kind, it.block_bytes) == (kind, block));
+            blocks(kind, self.shape.ranks, self.reach).into_iter().all(has_verdict)
+        };
+        let kinds = self.sweeps().map(|sweep| sweep[0].kind);
+        kinds.filter(|&kind| kind.has_private_counts() && !is_whole(kind)).collect()
+    }
+
+    /// A call without a verdict keeps its earlier rule.
     pub fn revision(&self) -> Result<Revision> {
-        let mut kinds: Vec<_> = self.measured().map(|(finding, _)| finding.kind).collect();
-        kinds.dedup();
-        let runs = self.findings.chunk_by(|one, next| one.kind == next.kind).flat_map(runs);
-        Ok(Revision {
-            shape: self.shape,
-            kinds,
-            has_parameters: false,
-            entries: runs.map(rule).collect::<Result<_>>()?,
-        })
+        let undecided = self.undecided();
+        let decided = self.measured().filter(|(it, _)| !undecided.contains(&it.kind));
+        let calls = decided.map(|(it, _)| (it.kind, self.sizes(slice::from_ref(it)))).collect();
+        let sweeps = self.sweeps().filter(|sweep| !undecided.contains(&sweep[0].kind));
+        let entries =
+            sweeps.flat_map(runs).map(|(route, run)| self.rule(route, run)).collect::<Result<_>>()?;
+        Ok(Revision { calls, entries, ..Revision::empty(self.shape) })
+    }
+
+    /// The findings of each collective.
+    fn sweeps(&self) -> impl Iterator<Item = &[Finding]> {
+        self.findings.chunk_by(|one, next| one.kind == next.kind)
+    }
+
+    fn rule(&self, route: &str, run: &[Finding]) -> Result<(Entry, f64)> {
+        let gain = geometric_mean(run.iter().map(|it| it.winner().map_or(1.0, |(_, speed_up)| speed_up)));
+        Ok((Entry::Route { kind: run[0].kind, sizes: self.sizes(run), route: route.parse()? }, gain))
+    }
+
+    /// A run that reaches either end of a whole sweep goes on beyond it.
+    fn sizes(&self, run: &[Finding]) -> Sizes {
+        let (first, last) = (&run[0], &run[run.len() - 1]);
+        match first.kind.moves_data() && !first.kind.has_private_counts() {
+            true => Sizes {
+                from: (first.block_bytes > SMALLEST_BLOCK).then_some(first.block_bytes),
+                below: (2 * last.bytes <= self.reach).then_some(2 * last.block_bytes),
+            },
+            false => Sizes::default(),
+        }
     }
 }
 
 /// Powers of two, which are where routes can change.
-fn blocks(kind: Kind, ranks: u32, largest: u64) -> Vec<u64> {
+pub fn blocks(kind: Kind, ranks: u32, largest: u64) -> Vec<u64> {
     if !kind.moves_data() {
         return vec![0];
     }
@@ -174,41 +210,37 @@ fn runs(findings: &[Finding]) -> Vec<(&str, &[Finding])> {
     runs
 }
 
-/// A run that reaches either end of the usual sweep goes on beyond it.
-fn rule((route, run): (&str, &[Finding])) -> Result<(Entry, f64)> {
-    let (first, last, kind) = (&run[0], &run[run.len() - 1], run[0].kind);
-    let sizes = match kind.moves_data() && !kind.has_private_counts() {
-        true => Sizes {
-            from: (first.block_bytes > SMALLEST_BLOCK).then_some(first.block_bytes),
-            below: (2 * last.bytes <= LARGEST_BYTES).then_some(2 * last.block_bytes),
-        },
-        false => Sizes::default(),
-    };
-    let gain = geometric_mean(run.iter().map(|it| it.winner().map_or(1.0, |(_, speed_up)| speed_up)));
-    Ok((Entry::Route { kind, sizes, route: route.parse()? }, gain))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::tune::contest::tests::played;
 
-    /// The rules, given the times of ring and pairwise over direct's at each size from `first`.
-    fn rules(kind: Kind, first: u64, times: &[[f64; 2]]) -> Vec<String> {
+    /// The times of a size for which there was no time.
+    const UNMEASURED: [f64; 2] = [0.0; 2];
+
+    /// Given the times of ring and pairwise over direct's at each size from `first`.
+    fn revision(kind: Kind, first: u64, times: &[[f64; 2]]) -> Revision {
         let finding = |(at, &[ring, pairwise]): (usize, &[f64; 2])| Finding {
             kind,
             block_bytes: first << at,
             bytes: first << at,
             routes: ["direct", "ring", "pairwise"].map(String::from).into(),
-            contest: played(&[1.0, ring, pairwise], 0.0, 0),
+            contest: if [ring, pairwise] == UNMEASURED {
+                Contest::new(3)
+            } else {
+                played(&[1.0, ring, pairwise], 0.0, 0)
+            },
         };
         let shape = TeamShape { ranks: 2, nodes: 1, network: None, is_crowded: false };
-        let revision =
-            Survey { shape, findings: times.iter().enumerate().map(finding).collect() }.revision().unwrap();
+        let reach = LARGEST_BYTES.max(first << (times.len() - 1));
+        Survey { shape, reach, findings: times.iter().enumerate().map(finding).collect() }.revision().unwrap()
+    }
+
+    fn rules(kind: Kind, first: u64, times: &[[f64; 2]]) -> Vec<String> {
         let line = |(entry, _): &(Entry, f64)| {
             entry.to_string().split_whitespace().skip(1).collect::<Vec<_>>().join(" ")
         };
-        revision.entries.iter().map(line).collect()
+        revision(kind, first, times).entries.iter().map(line).collect()
     }
 
     #[test]
@@ -221,8 +253,30 @@ mod tests {
     }
 
     #[test]
-    fn with_private_counts_a_route_must_suit_every_size() {
-        assert_eq!(rules(Kind::Alltoallv, 8, &[[2.0, 1.0], [2.0, 0.8]]), ["pairwise"]);
-        assert!(rules(Kind::Alltoallv, 8, &[[2.0, 1.5], [2.0, 0.8]]).is_empty());
+    fn a_size_without_a_verdict_gets_no_rule_and_loses_none() {
+        let (ring, loss) = ([0.8, 2.0], [1.1, 2.0]);
+        let times = [ring, UNMEASURED, ring, loss];
+        assert_eq!(rules(Kind::Allreduce, 16, &times), ["16B..32B ring", "64B..128B ring"]);
+        let calls = revision(Kind::Allreduce, 16, &times).calls;
+        let replaced = Vec::from_iter(calls.iter().map(|(_, sizes)| sizes.to_string()));
+        assert_eq!(replaced, ["16B..32B", "64B..128B", "128B..256B"]);
+        for beyond in [UNMEASURED, loss] {
+            assert_eq!(rules(Kind::Allreduce, 16 << 20, &[ring, beyond]), ["16MiB..32MiB ring"]);
+        }
+    }
+
+    #[test]
+    fn with_private_counts_a_route_must_be_shown_to_suit_every_size() {
+        let sweep = |odd: [f64; 2]| {
+            let mut times = vec![[2.0, 0.8]; blocks(Kind::Alltoallv, 2, LARGEST_BYTES).len()];
+            times[3] = odd;
+            times
+        };
+        assert_eq!(rules(Kind::Alltoallv, 8, &sweep([2.0, 1.0])), ["pairwise"]);
+        assert!(rules(Kind::Alltoallv, 8, &sweep([2.0, 1.5])).is_empty());
+        for short in [sweep(UNMEASURED), vec![[2.0, 0.8]; 12]] {
+            let Revision { calls, entries, .. } = revision(Kind::Alltoallv, 8, &short);
+            assert!(calls.is_empty() && entries.is_empty(), "{entries:?}");
+        }
     }
 }

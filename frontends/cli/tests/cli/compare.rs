@@ -80,6 +80,41 @@ fn a_machine_that_changes_its_pace_within_a_run_is_no_regression_but_a_slower_ba
 }
 
 #[test]
+fn one_odd_reference_hides_no_regression() {
+    let folder = tempdir().unwrap();
+    for odd in [0.01, 5.0] {
+        let [old, new] = [1.0, 1.5].map(|pace| {
+            results(|index, row| {
+                row["median_us"] = json!(pace * (index + 1) as f64);
+                row["reference_us"] = json!(if index == 4 { odd } else { pace * 0.1 });
+            })
+        });
+        let ended = compare(&folder, old, new).end();
+        assert!(ended.code == Some(3) && ended.stdout.contains("Of 12 cells, 12 slower"), "{ended:?}");
+    }
+}
+
+#[test]
+fn results_name_their_profile_and_an_edit_of_it_shows() {
+    let folder = tempdir().unwrap();
+    let [profile, page] = ["Mine", "page.html"].map(|name| folder.path().join(name));
+    let [old, new] = [("json", "ring"), ("csv", "direct")].map(|(format, route)| {
+        fs::write(&profile, format!("format = 1\nallreduce {route}")).unwrap();
+        perf(&format!("--sizes 8 --format {format}")).env("UNISONO_PROFILE", &profile).succeed().stdout
+    });
+    let notes = |old: &str| compare(&folder, old, &new).args(["--threshold", "100000000%"]).succeed().stdout;
+    let text = notes(&old);
+    let note = text.lines().find(|line| line.contains("profile: was ")).unwrap_or_default();
+    assert_eq!(note.matches("Mine (digest ").count(), 2, "{text}");
+    // Nothing is said of a file that does not record it.
+    assert!(!notes(&unchanged().to_string()).contains("profile: was "));
+
+    unisono("report").arg(folder.path().join("new")).arg("-o").arg(&page).succeed();
+    assert!(fs::read_to_string(&page).unwrap().contains("Mine (digest "));
+    assert_eq!(perf("--sizes 8").json()["profile"], "none");
+}
+
+#[test]
 fn missing_cells_and_other_hardware_are_reported() {
     let folder = tempdir().unwrap();
     let mut new =

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use unisono::profile::Profile;
 
 use crate::explain::routes_taken;
-use crate::support::{Finish, on_nodes, perf, unisono};
+use crate::support::{Finish, on_nodes, perf, squeezed, unisono};
 
 /// Few cells, and time enough for them on a busy machine. Their samples are so short that it ends long before.
 const QUICKLY: &str = "--largest 8 --time 10min --sample 50us";
@@ -69,12 +69,17 @@ fn it_writes_a_profile_of_this_machine_which_later_jobs_load_with_their_edits() 
 }
 
 #[test]
-fn it_tries_the_parameters_and_replaces_those_that_it_measured_before() {
-    let home = Home::holding(&format!("format = 1\n{}", for_ranks(2, "fragment = 4k # measured 9.99x")));
+fn it_tries_the_parameters_and_replaces_only_what_it_has_measured_again() {
+    let lines = "fragment = 4k # measured 9.99x\nuncached_min = 2M # measured 8.88x\n\
+                 allreduce 8k..1M ring # measured 7.77x\nalltoallv pairwise # measured 6.66x";
+    let home = Home::holding(&format!("format = 1\n{}", for_ranks(2, lines)));
     let ended =
         home.of(unisono("tune -n 2 --largest 16k --time 10min --sample 0 --buffers reused")).succeed();
     assert!(ended.stderr.contains("measuring the parameters"), "{ended:?}");
-    assert_eq!(home.text().matches("9.99x").count(), 1, "{}", home.text());
+    assert!(ended.stdout.contains("alltoallv is left as it was"), "{ended:?}");
+    let text = squeezed(&home.text()).join("\n");
+    let marks = ["9.99x", "8.88x", "allreduce 32KiB..1MiB ring # measured 7.77x", "6.66x"];
+    assert_eq!(marks.map(|mark| text.matches(mark).count()), [1, 2, 1, 2], "{text}");
 }
 
 #[test]
@@ -101,6 +106,14 @@ fn a_damaged_or_foreign_profile_is_reported_and_left_alone() {
     }
     unisono("tune -n 2 --output /no/such/folder/profile").fail_with("cannot write");
     unisono("tune -n 1").fail_with("at least 2");
+}
+
+#[test]
+fn buffers_that_exceed_the_memory_are_refused_before_anything_is_measured() {
+    let (home, words) = (Home::new(), "tune allreduce --largest 4096G");
+    home.of(unisono(&format!("{words} -n 2"))).fail_with("is available; lower --largest");
+    let ended = home.of(on_nodes(&["UNISONO_NODE=a", "UNISONO_NODE=b"], words)).end();
+    assert!(ended.code == Some(1) && ended.stderr.matches("lower --largest").count() == 1, "{ended:?}");
 }
 
 #[test]

@@ -21,7 +21,11 @@ fn rule_for(profile: &Profile, bytes: u64) -> Option<String> {
 
 fn measured(shape: TeamShape, sizes: Sizes, route: &str) -> Revision {
     let entry = Entry::Route { kind: Kind::Allreduce, sizes, route: route.parse().unwrap() };
-    Revision { shape, kinds: vec![Kind::Allreduce], has_parameters: false, entries: vec![(entry, 1.25)] }
+    Revision {
+        calls: vec![(Kind::Allreduce, Sizes::default())],
+        entries: vec![(entry, 1.25)],
+        ..Revision::empty(shape)
+    }
 }
 
 #[test]
@@ -80,6 +84,38 @@ fn a_revision_replaces_only_what_was_measured_for_its_teams() {
     let added = revised.revised(&measured(TeamShape { ranks: 3, ..PAIR }, Sizes::default(), "ring")).unwrap();
     assert!(added.text().starts_with("format = 1\n\n[ranks 3]\nallreduce"), "{}", added.text());
     assert!(added.text().ends_with(&revised.text()["format = 1\n".len()..]), "{}", added.text());
+}
+
+#[test]
+fn a_revision_of_some_sizes_and_parameters_spares_the_others() {
+    let old = "format = 1\n[ranks 2]\nfragment = 8k # measured 1.1x\nuncached_min = 2M # measured 1.2x\n\
+               allreduce ..32M ring # measured 1.3x\nallreduce 64M.. halving # measured 1.4x\n";
+    let calls = ["1k..2k", "2k..4k", "16M.."].map(|sizes| (Kind::Allreduce, sizes.parse::<Sizes>().unwrap()));
+    let revision = Revision {
+        calls: calls.into(),
+        parameters: vec![Parameter::Fragment(4096)],
+        ..measured(PAIR, "2k..4k".parse().unwrap(), "split")
+    };
+    let revised = parse(old).revised(&revision).unwrap();
+    let routes = [512, 1024, 2048, 4096, 16 << 20, 64 << 20]
+        .map(|bytes| rule_for(&revised, bytes).unwrap_or_default());
+    assert_eq!(routes, ["ring", "", "split", "ring", "", "halving"]);
+    assert_eq!(revised.text().matches("# measured 1.3x").count(), 2);
+    assert_eq!(revised.parameters(PAIR).collect::<Vec<_>>(), [Parameter::UncachedMin(2 << 20)]);
+}
+
+#[test]
+fn a_persons_line_overrules_a_measured_one_wherever_it_stands() {
+    let old =
+        "format = 1\nfragment = 8k\nallreduce 64M.. halving\n[ranks 2]\nfragment = 4k # measured 1.1x\n";
+    let revised = parse(old).revised(&measured(PAIR, "8M..".parse().unwrap(), "ring")).unwrap();
+    assert_eq!([8 << 20, 64 << 20].map(|bytes| rule_for(&revised, bytes).unwrap()), ["ring", "halving"]);
+    assert_eq!(revised.parameters(PAIR).last(), Some(Parameter::Fragment(8192)));
+
+    // So the mark is part of what ranks agree on, and no other comment is.
+    let [marked, remarked, bare] = ["# measured 1.1x", "# measured anew\n\n# measured", "# mine"]
+        .map(|comment| parse(&format!("format = 1\nallreduce ring {comment}\nbarrier direct")).digest());
+    assert!(marked == remarked && marked != bare);
 }
 
 proptest! {
