@@ -41,7 +41,7 @@ class Shaped(Tcp):
 
     def measure(self, name: str, library: Library, *arguments: str) -> Rows:
         telling = 'test "$OMPI_COMM_WORLD_RANK" != 0 || { export UNISONO_STATS=on; exec 2>&1; }; exec "$@"'
-        bench = [str(library.home / "collbench"), *arguments, "singly"]
+        bench = [str(library.home / "collbench"), *arguments[:3], "singly"]
         results = []
         for line in lines(
             library, self.command(library, self.args.ranks, "/bin/sh", "-c", telling, "sh", *bench)

@@ -14,7 +14,9 @@ static long *next_sync(void) {
     return syncs[turn++ % SYNCS];
 }
 
-static int is_offered(int kind) { return kind != REDUCE && (kind <= ALLTOALL || kind >= PUT); }
+static int is_offered(int kind) {
+    return form == PLAIN && kind != REDUCE && (kind <= ALLTOALL || (kind >= PUT && kind <= FETCH));
+}
 
 static void join(void) {
     shmem_init();
