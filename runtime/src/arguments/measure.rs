@@ -16,10 +16,12 @@ pub struct Side<'a> {
     pub wide: bool,
 }
 
+#[derive(Default)]
 pub struct Measure {
-    /// Packed bytes in this rank's block, and in an average one.
+    /// Packed bytes in this rank's block, in an average one, and in the longest.
     pub own_bytes: usize,
     pub mean_bytes: usize,
+    pub longest_bytes: usize,
     /// Packed bytes from the base to this rank's block.
     pub own_offset: isize,
     /// The addresses within which all of it lies.
@@ -53,7 +55,8 @@ pub fn measure(side: &Side<'_>, me: TeamRank, ranks: u32, working: Option<Scalar
         let own_bytes = if side.wide { count / blocks } else { count } * scalar.size();
         let own_offset = if side.wide { (own_bytes * me.index()) as isize } else { 0 };
         let hull = start..start + count * scalar.size();
-        return Ok(Measure { own_bytes, mean_bytes: own_bytes, own_offset, hull, ascends: true });
+        let (mean_bytes, longest_bytes) = (own_bytes, own_bytes);
+        return Ok(Measure { own_bytes, mean_bytes, longest_bytes, own_offset, hull, ascends: true });
     }
     measure_each_block(side, me, ranks, working)
 }
@@ -66,7 +69,7 @@ fn measure_each_block(side: &Side<'_>, me: TeamRank, ranks: u32, working: Option
         (Some(working), Some(native)) => (datatype.size() / native.size()).saturating_mul(working.size()),
         _ => datatype.size(),
     };
-    let mut measure = Measure { own_bytes: 0, mean_bytes: 0, own_offset: 0, hull: 0..0, ascends: true };
+    let mut measure = Measure { ascends: true, ..Measure::default() };
     let (mut total, mut next) = (0_isize, isize::MIN);
     for (rank, (first, count)) in side.blocks(ranks).enumerate().filter(|(_, (_, count))| *count != 0) {
         let which = || if side.wide { format!(" for rank {rank}") } else { String::new() };
@@ -91,6 +94,7 @@ fn measure_each_block(side: &Side<'_>, me: TeamRank, ranks: u32, working: Option
         if !side.wide || rank == me.index() {
             (measure.own_bytes, measure.own_offset) = (bytes as usize, offset);
         }
+        measure.longest_bytes = measure.longest_bytes.max(bytes as usize);
         measure.ascends &= first >= next;
         next = first + count;
         measure.hull = match measure.hull.is_empty() {

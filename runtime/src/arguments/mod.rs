@@ -18,6 +18,8 @@ pub struct Geometry {
     pub uses: [bool; 2],
     /// Bytes in one rank's block; the mean, where blocks are uneven.
     pub block_bytes: usize,
+    /// Bytes in the longest block that this rank has.
+    pub longest_bytes: usize,
     /// Bytes that a fragment must not split.
     pub element: usize,
     pub reduction: Option<(Scalar, Op)>,
@@ -25,7 +27,7 @@ pub struct Geometry {
     pub in_place: bool,
     /// In place, but the narrow buffer lies at the start of the wide one and not in this rank's block.
     pub shifted: bool,
-    /// Blocks are even, and the buffers hold them just as they travel.
+    /// The buffers hold the blocks just as they travel.
     pub plain: bool,
     /// The result is stored in a narrower type than it is worked out in.
     pub narrows: bool,
@@ -88,12 +90,13 @@ pub fn check(call: &Call<'_>, me: TeamRank, ranks: u32) -> Result<Geometry> {
         spans: [0; 2],
         uses,
         block_bytes: 0,
+        longest_bytes: 0,
         element,
         reduction,
         root,
         in_place,
         shifted: false,
-        plain: !kind.is_uneven() && !converts,
+        plain: !converts,
         narrows: converts && reduction.map(|(scalar, _)| scalar) == call.source.datatype.scalar(),
         on_device: false,
     };
@@ -114,6 +117,7 @@ pub fn check(call: &Call<'_>, me: TeamRank, ranks: u32) -> Result<Geometry> {
         if side.wide || geometry.block_bytes == 0 && !kind.is_uneven() {
             geometry.block_bytes = measured.mean_bytes;
         }
+        geometry.longest_bytes = geometry.longest_bytes.max(measured.longest_bytes);
         Ok(measured)
     };
     let read = if uses[0] { Some(take(&source)?) } else { None };

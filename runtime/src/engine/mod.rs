@@ -336,7 +336,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
                 (work, _, Some(Extra { stage: Stage::Pipeline, pipeline, .. })) => {
                     pipeline.advance(&mut self.executor, &work)
                 }
-                (work, whole, _) => match whole.advance(&mut self.executor, &work, spins) {
+                (work, whole, _) => match whole.advance::<false, _, _>(&mut self.executor, &work, spins) {
                     _ if whole.is_outgrown => self.advance(task, spins),
                     progress => Ok(progress),
                 },

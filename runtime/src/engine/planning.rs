@@ -51,7 +51,8 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         let program = choice.program.map(|program| unsafe { program.as_ref() });
         let is_whole = choice.wish == Wish::None
             && Whole::suits(&geometry, program, call.kind, team.routes.borrow().pace());
-        let plan = Plan { geometry, choice, envelope, is_whole, is_hot: is_whole && self.observer.is_none() };
+        let is_hot = is_whole && !call.kind.is_uneven() && self.observer.is_none();
+        let plan = Plan { geometry, choice, envelope, is_whole, is_hot };
         if let Some(form) = Form::of(call).filter(|_| extra.is_none()) {
             self.memo.note(team, form, call, &plan);
         }

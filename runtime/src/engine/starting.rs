@@ -39,14 +39,20 @@ impl<T: Transport, C: Compute> Engine<T, C> {
     pub unsafe fn start(&mut self, task: &mut Task, spins: u32) -> Poll<Result<()>> {
         // SAFETY: the caller's promise.
         unsafe {
-            if task.extra.is_some() || !self.is_hot(&task.plan) {
-                return self.start_in_full(task, spins);
+            match task.extra.is_none() && self.is_hot(&task.plan) {
+                true => self.attempt_task::<true>(task, spins),
+                false => self.start_in_full(task, spins),
             }
-            self.attempt(task.team(), task.call(), &task.plan, spins)
-                .map_continue(|so_far| task.resume(so_far))
         }
-        .break_value()
-        .map_or(Poll::Pending, Poll::Ready)
+    }
+
+    /// # Safety
+    /// As for [`Engine::start`] and [`Engine::attempt`].
+    #[inline(always)]
+    unsafe fn attempt_task<const EVEN: bool>(&mut self, task: &mut Task, spins: u32) -> Poll<Result<()>> {
+        // SAFETY: the caller's promise.
+        let state = unsafe { self.attempt::<EVEN>(task.team(), task.call(), &task.plan, spins) };
+        state.map_continue(|so_far| task.resume(so_far)).break_value().map_or(Poll::Pending, Poll::Ready)
     }
 
     /// [`Engine::prepare`] and [`Engine::start`] in one. It goes on with a task only if the call is pending.
@@ -71,7 +77,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             else {
                 return self.run_as_task(team, call, place, spins);
             };
-            let so_far = self.attempt(team, call, plan, spins)?;
+            let so_far = self.attempt::<true>(team, call, plan, spins)?;
             let task = place.write(Task::new(team, call, *plan, None));
             task.resume(so_far);
             Continue(task)
@@ -118,15 +124,15 @@ impl<T: Transport, C: Compute> Engine<T, C> {
 
     #[inline(always)]
     fn is_copied(&self, plan: &Plan) -> bool {
-        plan.geometry.block_bytes < self.transport().shortest_loan(None)
+        plan.geometry.longest_bytes < self.transport().shortest_loan(None)
     }
 
-    /// Numbers a [hot](Engine::is_hot) call and takes its steps. If one must wait, says how far it got.
+    /// Numbers a call that begins as a [`Whole`], and takes its steps. If one must wait, says how far it got.
     ///
     /// # Safety
     /// The call is valid, and the plan is its own.
     #[inline(always)]
-    unsafe fn attempt(
+    unsafe fn attempt<const EVEN: bool>(
         &mut self,
         team: &TeamState,
         call: &Call<'_>,
@@ -139,10 +145,10 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         let is_finished = unsafe {
             let work = plan.work(team, call, &envelope).unwrap_unchecked();
             // The books are kept while the first message is on its way.
-            whole.send_first(&mut self.executor, &work);
+            whole.send_first::<EVEN, _, _>(&mut self.executor, &work);
             self.record(&envelope, plan);
             let spins = if self.queue.is_empty() { spins } else { 0 };
-            !whole.is_outgrown && whole.advance(&mut self.executor, &work, spins) == Progress::Finished
+            !whole.is_outgrown && whole.advance::<EVEN, _, _>(&mut self.executor, &work, spins) == Progress::Finished
         };
         if is_finished { Break(Ok(())) } else { Continue((key, whole)) }
     }
@@ -151,6 +157,10 @@ impl<T: Transport, C: Compute> Engine<T, C> {
     /// As for [`Engine::start`].
     #[inline(never)]
     unsafe fn start_in_full(&mut self, task: &mut Task, spins: u32) -> Poll<Result<()>> {
+        if task.extra.is_none() && self.observer.is_none() && !self.first_step(&task.plan).is_outgrown {
+            // SAFETY: the caller's promise.
+            return unsafe { self.attempt_task::<false>(task, spins) };
+        }
         self.number(task)?;
         self.observe_start(task);
         // SAFETY: the caller's promise.

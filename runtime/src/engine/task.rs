@@ -38,7 +38,7 @@ pub struct Plan {
     pub envelope: Envelope,
     /// It [suits](Whole::suits) the hot path.
     pub is_whole: bool,
-    /// And it is not observed, so it need not become a task.
+    /// And its blocks are even, and it is not observed.
     pub is_hot: bool,
 }
 

@@ -68,7 +68,7 @@ impl Pace {
 
     /// Whether a call's blocks are short enough for the hot path.
     pub(crate) fn is_short(&self, kind: Kind, geometry: &Geometry) -> bool {
-        geometry.block_bytes <= self.fragment_bytes(kind, geometry.block_bytes).min(self.longest_whole)
+        geometry.longest_bytes <= self.fragment_bytes(kind, geometry.block_bytes).min(self.longest_whole)
     }
 
     /// The most bytes of one block that travel together. It rests only on what all members know.

@@ -2,11 +2,13 @@
 //!
 //! It handles no surprise. A loan, another call's message or a mismatch makes it hand over to a
 //! [`Pipeline`](super::Pipeline), at the step that it has reached.
+//!
+//! Where `EVEN` is set, the caller knows that all blocks have one length, and the code for others is left out.
 
-use std::ptr::{self, slice_from_raw_parts};
+use std::ptr::{self, slice_from_raw_parts_mut};
 
 use unisono_algorithms::{Block, Buffer, Incoming, Input, Step};
-use unisono_core::{Compute, ContextRank, Kind, Part, Peek, Reduction, Transport};
+use unisono_core::{Compute, ContextRank, Envelope, Kind, Part, Peek, Reduction, Shape, Transport};
 
 use super::{Executor, Mailbox, Pace, Program, Progress, Work, messages};
 use crate::arguments::Geometry;
@@ -26,7 +28,7 @@ struct Fold<'a, T, C> {
     mailbox: &'a mut Mailbox<T>,
     compute: &'a mut C,
     work: &'a Work<'a>,
-    output: *mut u8,
+    output: *mut [u8],
     divisor: u32,
 }
 
@@ -49,14 +51,14 @@ impl Whole {
     /// # Safety
     /// As for [`Whole::advance`], and no step has been taken.
     #[inline(always)]
-    pub unsafe fn send_first<T: Transport, C: Compute>(
+    pub unsafe fn send_first<const EVEN: bool, T: Transport, C: Compute>(
         &mut self,
         executor: &mut Executor<T, C>,
         work: &Work<'_>,
     ) {
         if let Some(step @ Step::Send { .. }) = work.program.schedule.steps.first() {
             // SAFETY: the caller's promise.
-            self.step = unsafe { self.take(step, executor, work, 0) }.is_some().into();
+            self.step = unsafe { self.take::<EVEN, _, _>(step, executor, work, 0) }.is_some().into();
         }
     }
 
@@ -65,7 +67,7 @@ impl Whole {
     /// # Safety
     /// The call's buffers are valid, and it is not outgrown.
     #[inline(always)]
-    pub unsafe fn advance<T: Transport, C: Compute>(
+    pub unsafe fn advance<const EVEN: bool, T: Transport, C: Compute>(
         &mut self,
         executor: &mut Executor<T, C>,
         work: &Work<'_>,
@@ -75,7 +77,7 @@ impl Whole {
         for step in &work.program.schedule.steps[before as usize..] {
             executor.finish_computing();
             // SAFETY: the caller's promise.
-            if unsafe { self.take(step, executor, work, spins) }.is_none() {
+            if unsafe { self.take::<EVEN, _, _>(step, executor, work, spins) }.is_none() {
                 return if self.step == before && !self.is_outgrown {
                     Progress::Stuck
                 } else {
@@ -101,10 +103,9 @@ impl Whole {
             self.is_outgrown = true;
         }
         for step in steps {
-            let is_signal = matches!(step, Step::Receive { blocks, .. } if blocks.is_empty());
-            let len = if is_signal { 0 } else { work.geometry.block_bytes };
+            let len = first::<false>(work, step.writes()).len();
             let is_missing =
-                |message: &&Incoming<_>| self.payload(message, len, &mut executor.mailbox, work, 0).is_none();
+                |message: &&Incoming<_>| self.payload::<false, _>(message, len, &mut executor.mailbox, work, 0).is_none();
             awaited.extend(messages(step).filter(is_missing).map(|message| message.from));
         }
     }
@@ -114,53 +115,48 @@ impl Whole {
     /// # Safety
     /// As for [`Whole::advance`].
     #[inline(always)]
-    unsafe fn take<T: Transport, C: Compute>(
+    unsafe fn take<const EVEN: bool, T: Transport, C: Compute>(
         &mut self,
         step: &Step<ContextRank>,
         executor: &mut Executor<T, C>,
         work: &Work<'_>,
         spins: u32,
     ) -> Option<()> {
-        let len = work.geometry.block_bytes;
-        let span = |blocks: &[Block]| {
-            blocks.first().map_or((ptr::null_mut(), 0), |block| (address(work, block), len))
-        };
-        // SAFETY: the arguments were checked, so each block is `len` valid bytes, and so is each message.
+        // SAFETY: the arguments were checked, so each block is valid, and a step's blocks and messages are equally long.
         // The checker has proved that no step's blocks overlap but for a reduction's output.
         unsafe {
             match step {
                 Step::Send { to, lane, blocks, .. } => {
-                    let (from, len) = span(blocks);
-                    let envelope = work.envelope_of(Part::data(*lane, 0));
-                    let taken =
-                        executor.mailbox.transport.send(to, &envelope, slice_from_raw_parts(from, len))?;
-                    if taken < len {
+                    let from = first::<EVEN>(work, blocks);
+                    let taken = executor.mailbox.transport.send(to, &envelope::<EVEN>(work, *lane, from.len()), from)?;
+                    if taken < from.len() {
                         (self.sent, self.is_outgrown) = (taken as u32, true);
                         return None;
                     }
                 }
                 Step::Receive { message, blocks, .. } => {
-                    let (into, len) = span(blocks);
-                    let from = self.payload(message, len, &mut executor.mailbox, work, spins)?;
-                    executor.compute.copy(from, into, len);
+                    let into = first::<EVEN>(work, blocks);
+                    let from = self.payload::<EVEN, _>(message, into.len(), &mut executor.mailbox, work, spins)?;
+                    executor.compute.copy(from, into.cast(), into.len());
                     executor.finish_computing();
                     executor.mailbox.transport.skip(message.from);
                 }
                 Step::Reduce { inputs, into, divisor } => {
                     let Executor { mailbox, compute, inputs: operands, .. } = executor;
                     let fold =
-                        Fold { mailbox, compute, work, output: address(work, into), divisor: *divisor };
+                        Fold { mailbox, compute, work, output: locate::<EVEN>(work, into), divisor: *divisor };
                     match &**inputs {
                         // Compiled apart, a reduction of two has no loops.
-                        pair @ [_, _] => self.reduce(fold, pair, &mut [ptr::null(); 2], spins)?,
+                        pair @ [_, _] => self.reduce::<EVEN, _, _>(fold, pair, &mut [ptr::null(); 2], spins)?,
                         inputs => {
                             operands.resize(inputs.len(), ptr::null());
-                            self.reduce(fold, inputs, operands, spins)?;
+                            self.reduce::<EVEN, _, _>(fold, inputs, operands, spins)?;
                         }
                     }
                 }
                 Step::Copy { from, into } => {
-                    executor.compute.copy(address(work, from), address(work, into), len)
+                    let into = locate::<EVEN>(work, into);
+                    executor.compute.copy(locate::<EVEN>(work, from).cast(), into.cast(), into.len())
                 }
                 Step::Give { .. } | Step::Take { .. } => unreachable!("a flat program enters no offload"),
             }
@@ -173,18 +169,18 @@ impl Whole {
     /// # Safety
     /// As for [`Whole::advance`].
     #[inline(always)]
-    unsafe fn reduce<T: Transport, C: Compute>(
+    unsafe fn reduce<const EVEN: bool, T: Transport, C: Compute>(
         &mut self,
         Fold { mailbox, compute, work, output, divisor }: Fold<'_, T, C>,
         inputs: &[Input<ContextRank>],
         operands: &mut [*const u8],
         spins: u32,
     ) -> Option<()> {
-        let len = work.geometry.block_bytes;
+        let (len, output) = (output.len(), output.cast());
         for (input, operand) in inputs.iter().zip(&mut *operands) {
             *operand = match input {
-                Input::Local(block) => address(work, block),
-                Input::Message(message) => self.payload(message, len, mailbox, work, spins)?,
+                Input::Local(block) => locate::<EVEN>(work, block).cast(),
+                Input::Message(message) => self.payload::<EVEN, _>(message, len, mailbox, work, spins)?,
             };
         }
         if let Some((scalar, op)) = work.geometry.reduction {
@@ -204,7 +200,7 @@ impl Whole {
 
     /// Where a message lies, if it is the next from its sender. It is still to be skipped.
     #[inline(always)]
-    fn payload<T: Transport>(
+    fn payload<const EVEN: bool, T: Transport>(
         &mut self,
         message: &Incoming<ContextRank>,
         len: usize,
@@ -212,8 +208,7 @@ impl Whole {
         work: &Work<'_>,
         spins: u32,
     ) -> Option<*const u8> {
-        let envelope = work.envelope_of(Part::data(message.lane, 0));
-        match mailbox.peek(message.from, &envelope, len, spins) {
+        match mailbox.peek(message.from, &envelope::<EVEN>(work, message.lane, len), len, spins) {
             Peek::Expected(payload) => return Some(payload),
             Peek::Other => self.is_outgrown = true,
             Peek::Nothing => {}
@@ -223,7 +218,29 @@ impl Whole {
 }
 
 #[inline(always)]
-fn address(work: &Work<'_>, block: &Block) -> *mut u8 {
+fn envelope<const EVEN: bool>(work: &Work<'_>, lane: u16, len: usize) -> Envelope {
+    let envelope = work.envelope_of(Part::data(lane, 0));
+    if EVEN || !work.call.kind.is_uneven() { envelope } else { Envelope { bytes: len as u64, ..envelope } }
+}
+
+/// A message's block. A signal has none.
+#[inline(always)]
+fn first<const EVEN: bool>(work: &Work<'_>, blocks: &[Block]) -> *mut [u8] {
+    blocks.first().map_or(slice_from_raw_parts_mut(ptr::null_mut(), 0), |block| locate::<EVEN>(work, block))
+}
+
+#[inline(always)]
+fn locate<const EVEN: bool>(work: &Work<'_>, block: &Block) -> *mut [u8] {
     let data = if block.buffer == Buffer::Source { &work.call.source } else { &work.call.destination };
-    data.base.wrapping_add(block.index as usize * work.geometry.block_bytes)
+    let (index, len) = (block.index as usize, work.geometry.block_bytes);
+    if EVEN || !work.call.kind.is_uneven() {
+        return slice_from_raw_parts_mut(data.base.wrapping_add(index * len), len);
+    }
+    let (first, count) = match data.shape {
+        Shape::Count(count) => (0, count as isize),
+        Shape::Blocks { counts, displacements: Some(displacements) } => (displacements.get(index), counts.get(index)),
+        Shape::Blocks { counts, .. } => ((0..index).map(|before| counts.get(before)).sum(), counts.get(index)),
+    };
+    let size = data.datatype.size();
+    slice_from_raw_parts_mut(data.base.wrapping_offset(first.wrapping_mul(size as isize)), count as usize * size)
 }

@@ -74,10 +74,6 @@ impl Card {
             _ => (buffer, buffer),
         };
         let lies_plainly = match call.kind {
-            Kind::Allgatherv => {
-                !geometry.on_device
-                    && [call.source, call.destination].iter().all(|data| data.datatype.is_contiguous())
-            }
             Kind::Alltoall => geometry.plain && !geometry.in_place,
             // A scan's running result has the buffers' type, and no divisor.
             Kind::Scan | Kind::Exscan => {
