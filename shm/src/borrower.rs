@@ -1,9 +1,9 @@
 //! Reads the buffers that peers lend.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use rustc_hash::FxHashMap;
 use unisono_core::{Error, Loan, Result, Settings};
 use unisono_memory::{Access, Mapping, PeerSpace, Pinned, Registration, RegistrationCache};
 
@@ -59,7 +59,7 @@ pub struct Borrower {
     keys: Box<[Keys]>,
     pub cache: Arc<RegistrationCache>,
     /// The mapping of each loan that is being read, by lender and ticket.
-    in_use: HashMap<(usize, u64), View>,
+    in_use: FxHashMap<(usize, u64), View>,
 }
 
 impl Borrower {
@@ -85,7 +85,7 @@ impl Borrower {
             let (process, permit) = if peer == node.me { (None, None) } else { try_peer(peer) };
             Keys { process, permit, heap: cache.peer_space(WINDOW), attached: cache.peer_space(WINDOW) }
         };
-        Self { keys: (0..node.layout.ranks).map(keys).collect(), cache, in_use: HashMap::new() }
+        Self { keys: (0..node.layout.ranks).map(keys).collect(), cache, in_use: FxHashMap::default() }
     }
 
     pub fn map(&mut self, node: &Node, peer: usize, loan: &Loan) -> Result<Option<*const u8>> {

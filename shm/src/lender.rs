@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use unisono_core::settings::SingleCopy;
 use unisono_core::{Loan, Settings};
 
+use crate::freshness::Freshness;
 use crate::heap::Heap;
 use crate::layout::{INLINE_BYTES, LOANS};
 use crate::ledger::Entry;
@@ -82,6 +83,8 @@ pub struct Lender {
     shortest: [usize; 2],
     /// A system call for each fragment costs more than CMA saves, so only a user's wish brings that about.
     cma_piecemeal: bool,
+    /// Absent if the user has said which blocks are lent.
+    freshness: Option<Freshness>,
     free_entries: Vec<u16>,
     serial: u64,
     pub tallies: [Tally; 3],
@@ -94,6 +97,7 @@ impl Lender {
             thresholds: [Mechanism::Mapped.threshold(settings).unwrap_or(usize::MAX), usize::MAX, usize::MAX],
             shortest: [usize::MAX; 2],
             cma_piecemeal: settings.single_copy == SingleCopy::Cma,
+            freshness: settings.single_copy_min.is_none().then(Freshness::new),
             free_entries: (0..LOANS as u16).collect(),
             serial: 0,
             tallies: Default::default(),
@@ -118,8 +122,11 @@ impl Lender {
     }
 
     /// How all the receivers can read the buffer, and where they will find it.
-    pub fn choose(
-        &self,
+    ///
+    /// # Safety
+    /// The buffer is readable.
+    pub unsafe fn choose(
+        &mut self,
         node: &Node,
         to: impl Receivers,
         buffer: *const [u8],
@@ -135,7 +142,10 @@ impl Lender {
             Mechanism::Cma if piecemeal && !self.cma_piecemeal => None,
             Mechanism::Xpmem | Mechanism::Cma => Some((way, buffer.expose_provenance() as u64)),
         });
-        chosen.filter(|_| to.count() <= self.free_entries.len())
+        // SAFETY: the caller's promise.
+        let mut is_rewritten = || self.freshness.as_mut().is_some_and(|it| unsafe { it.is_rewritten(buffer) });
+        let has_entries = to.count() <= self.free_entries.len();
+        chosen.filter(|&(way, _)| has_entries && (way == Mechanism::Cma || !is_rewritten()))
     }
 
     /// Opens one of the loans that [`Lender::choose`] allowed.

@@ -10,6 +10,7 @@ mod bulletin;
 mod cma;
 mod copy;
 mod fault;
+mod freshness;
 mod heap;
 mod inbox;
 mod layout;

@@ -211,7 +211,8 @@ impl Transport for Shm {
         loans: &mut Vec<(ContextRank, Loan)>,
     ) -> bool {
         let peers = receivers(&self.local, to);
-        let chosen = self.lender.choose(&self.node, peers.clone(), buffer, piecemeal);
+        // SAFETY: the caller's promise.
+        let chosen = unsafe { self.lender.choose(&self.node, peers.clone(), buffer, piecemeal) };
         let Some((mechanism, place)) = chosen.filter(|_| self.outbox.has_room(peers.clone())) else {
             return false;
         };

@@ -85,7 +85,8 @@ impl Elements {
     }
 }
 
-pub struct Reader<'a> {
+/// A `QUICK` one gives up on all that is [unusual](Refusal::Unusual), and so compiles to straight code.
+pub struct Reader<'a, const QUICK: bool> {
     pub job: &'static Job,
     pub comm: &'a Communicator,
     /// The call goes on after the function has returned, when Fortran's bindings may have freed their lists.
@@ -93,14 +94,17 @@ pub struct Reader<'a> {
     pub holdings: &'a mut Holdings,
 }
 
-impl Reader<'_> {
+impl<const QUICK: bool> Reader<'_, QUICK> {
+    /// Fills in a call that is [without buffers](Call::without_buffers).
+    ///
     /// # Safety
     /// The arguments keep MPI's rules, and the holdings outlive the call. So does every unsafe function below.
     #[inline(always)]
     pub unsafe fn read(
         mut self,
         Arguments { kind, send, receive, op, root }: Arguments,
-    ) -> Outcome<Call<'static>> {
+        call: &mut Call<'static>,
+    ) -> Outcome<()> {
         let (abi, size) = (&self.job.abi, self.comm.size);
         if kind.is_rooted() && root as u32 >= size {
             return Err(Refusal::invalid(
@@ -116,8 +120,10 @@ impl Reader<'_> {
         // MPI leaves the result of a reduce-scatter at the start of the buffer, and not in this rank's block.
         let shifts = in_place && kind.works_in_source() && !is_scatter;
         let send = if shifts { Buffer(receive.0, send.1) } else { send };
-        let mut call =
-            Call { root: root as u64, in_place: in_place && !shifts, ..Call::without_buffers(kind) };
+        if shifts || self.job.has_gpu_driver && kind.moves_data() {
+            Self::unusual()?;
+        }
+        (call.root, call.in_place) = (root as u64, in_place && !shifts);
         let uses = match call.in_place {
             true => [is_scatter, !is_scatter],
             false => [has_source, has_destination],
@@ -148,14 +154,19 @@ impl Reader<'_> {
                 call.destination = self.data(receive, kind.has_wide_destination(), reduced)?;
             }
         }
-        if self.job.has_gpu_driver && kind.moves_data() {
-            raw::look_up_memory(&mut call);
+        if !QUICK && self.job.has_gpu_driver && kind.moves_data() {
+            raw::look_up_memory(call);
         }
         // The engine would work in this rank's block, which programs expect to find as it was.
         if shifts && self.comm.rank > 0 && call.destination.memory == MemoryKind::Host {
             self.holdings.divert(&mut call.destination)?;
         }
-        Ok(call)
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn unusual() -> Outcome<()> {
+        if QUICK { Err(Refusal::Unusual) } else { Ok(()) }
     }
 
     /// `reduced` is there if the operation has settled what the elements are.
@@ -178,6 +189,7 @@ impl Reader<'_> {
                     return self.uneven(base, counts, displacements, datatype, reduced);
                 }
                 Contents::Mixed { counts, displacements, datatypes } => {
+                    Self::unusual()?;
                     return self.mixed(base, counts, displacements, datatypes);
                 }
             };
@@ -194,7 +206,7 @@ impl Reader<'_> {
         }
     }
 
-    #[inline(never)]
+    #[inline(always)]
     unsafe fn uneven(
         &mut self,
         base: *mut u8,
@@ -257,14 +269,13 @@ impl Reader<'_> {
     /// The elements of a call that only moves them.
     #[inline(always)]
     unsafe fn moved(&mut self, datatype: Handle) -> Outcome<Elements> {
-        match self.job.datatypes.quickly(datatype) {
-            Some(basic) => Ok(Elements::of(Datatype::Scalar(basic.scalar))),
-            // SAFETY: the caller's promise.
-            None => unsafe { self.describe(datatype) }.map(|description| {
-                let scalars = description.dense().map(|run| (Scalar::U8, run.len));
-                Elements { scalars, ..self.whole(&description) }
-            }),
+        if let Some(basic) = self.job.datatypes.quickly(datatype) {
+            return Ok(Elements::of(Datatype::Scalar(basic.scalar)));
         }
+        Self::unusual()?;
+        // SAFETY: the caller's promise.
+        let description = unsafe { self.describe(datatype) }?;
+        Ok(Elements { scalars: description.dense().map(|run| (Scalar::U8, run.len)), ..self.whole(&description) })
     }
 
     /// Elements that are not taken apart.
@@ -282,6 +293,7 @@ impl Reader<'_> {
         {
             return Ok((op.into(), Elements::of(Datatype::Scalar(basic.scalar))));
         }
+        Self::unusual()?;
         // SAFETY: the caller's promise.
         unsafe { self.unusual_reduction(op, datatype) }
     }
@@ -349,6 +361,7 @@ impl Reader<'_> {
             .map_err(|error| Refusal::Failed(Class::Type, error))
     }
 
+    #[inline(always)]
     unsafe fn list(&mut self, list: List) -> Outcome<Integers<'static>> {
         let len = self.comm.size as usize;
         // SAFETY: the caller's promise.

@@ -3,6 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
+use unisono::raw::Call;
 use unisono::{ErrorKind, Kind};
 
 use crate::abi::{Class, Handle, SUCCESS};
@@ -143,7 +144,7 @@ fn reducing(kind: Kind, from: *mut u8, receive: Buffer, op: Handle) -> Arguments
 /// MPI's rules.
 #[inline(always)]
 unsafe fn run(job: &'static Job, name: &str, handle: Handle, arguments: Arguments) -> Served {
-    // SAFETY: the caller's promise, and the holdings outlive the call.
+    // SAFETY: the caller's promise.
     serve(
         job,
         name,
@@ -151,13 +152,34 @@ unsafe fn run(job: &'static Job, name: &str, handle: Handle, arguments: Argument
         arguments.kind,
         #[inline(always)]
         |comm| unsafe {
-            let mut holdings = Holdings::default();
-            let call = Reader { job, comm, outlasts: false, holdings: &mut holdings }.read(arguments)?;
-            comm.team.run_call(&call)?;
-            holdings.deliver();
-            Ok(())
+            match read_and_run::<true>(job, comm, arguments) {
+                Err(Refusal::Unusual) => run_unusual(job, comm, arguments),
+                outcome => outcome,
+            }
         },
     )
+}
+
+/// # Safety
+/// MPI's rules.
+#[inline(never)]
+unsafe fn run_unusual(job: &'static Job, comm: &Communicator, arguments: Arguments) -> Result<(), Refusal> {
+    // SAFETY: the caller's promise.
+    unsafe { read_and_run::<false>(job, comm, arguments) }
+}
+
+/// # Safety
+/// MPI's rules.
+#[inline(always)]
+unsafe fn read_and_run<const QUICK: bool>(job: &'static Job, comm: &Communicator, arguments: Arguments) -> Result<(), Refusal> {
+    let (mut call, mut holdings) = (Call::without_buffers(arguments.kind), Holdings::default());
+    // SAFETY: the caller's promise, and the holdings outlive the call.
+    unsafe {
+        Reader::<QUICK> { job, comm, outlasts: false, holdings: &mut holdings }.read(arguments, &mut call)?;
+        comm.team.run_call(&call)?;
+        holdings.deliver();
+    }
+    Ok(())
 }
 
 /// # Safety
@@ -176,8 +198,8 @@ unsafe fn post(
         if request.is_null() {
             return Err(Refusal::invalid(Class::Request, "the place for the request is NULL"));
         }
-        let mut holdings = Holdings::default();
-        let call = Reader { job, comm, outlasts: true, holdings: &mut holdings }.read(*arguments)?;
+        let (mut call, mut holdings) = (Call::without_buffers(arguments.kind), Holdings::default());
+        Reader::<false> { job, comm, outlasts: true, holdings: &mut holdings }.read(*arguments, &mut call)?;
         let made = job.requests.make(job, (comm, job.abi.handle(handle)), (call, holdings), is_persistent)?;
         job.abi.write(request, 0, made);
         Ok(())
@@ -210,6 +232,7 @@ fn serve(
 fn detour(job: &Job, name: &str, comm: Handle, kind: Kind, refusal: Refusal) -> Detour {
     match refusal {
         Refusal::Declined(reason) => job.decline(kind.into(), reason),
+        Refusal::Unusual => unreachable!("only a quick reader gives up"),
         // The runtime has counted it.
         Refusal::Failed(_, error) if error.kind() == ErrorKind::Unsupported => {}
         Refusal::Failed(class, error) => return job.raise(comm, class, &error.within(name)),

@@ -19,6 +19,8 @@ pub enum Refusal {
     /// It is MPI's, for a reason that holds on every rank.
     Declined(&'static str),
     Failed(Class, Error),
+    /// It must be read again, in full.
+    Unusual,
 }
 
 impl Refusal {

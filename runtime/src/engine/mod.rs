@@ -334,7 +334,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             }
             match task.split().expect("only a provider's route has no schedule") {
                 (work, _, Some(Extra { stage: Stage::Pipeline, pipeline, .. })) => {
-                    pipeline.advance(&mut self.executor, &work)
+                    pipeline.advance(&mut self.executor, &work, spins)
                 }
                 (work, whole, _) => match whole.advance::<false, _, _>(&mut self.executor, &work, spins) {
                     _ if whole.is_outgrown => self.advance(task, spins),

@@ -9,6 +9,8 @@ use super::{Executor, Outcome, Pace, Packer, Progress, Seat, Whole, Work};
 
 /// A call's fair share of work before others have their turn.
 const MOST_SWEEPS: usize = 32;
+/// A turn in which nothing moves takes about as long as this many polls for a message.
+const SPINS_FOR_A_TURN: u32 = 4;
 
 /// Where one stage has got to.
 #[derive(Clone, Copy, Default)]
@@ -116,12 +118,33 @@ impl Pipeline {
         self.books.seat.as_ref()
     }
 
-    /// Takes steps until all must wait, or a fair share of work is done.
+    /// Takes steps until all must wait, or a fair share of work is done. With `spins`, it is the only call, and
+    /// takes several such turns, so that it sees a message as soon as that comes.
     ///
     /// # Safety
     /// The call's buffers are valid, and it is the call that was started.
     #[inline(never)]
     pub unsafe fn advance<T: Transport, C: Compute>(
+        &mut self,
+        executor: &mut Executor<T, C>,
+        work: &Work<'_>,
+        spins: u32,
+    ) -> Outcome<Progress> {
+        let mut progress = Progress::Stuck;
+        for _ in 0..=spins / SPINS_FOR_A_TURN {
+            // SAFETY: the caller's promise.
+            match unsafe { self.take_turn(executor, work) }? {
+                Progress::Finished => return Ok(Progress::Finished),
+                Progress::Moved => progress = Progress::Moved,
+                Progress::Stuck => {}
+            }
+        }
+        Ok(progress)
+    }
+
+    /// # Safety
+    /// As for [`Pipeline::advance`].
+    unsafe fn take_turn<T: Transport, C: Compute>(
         &mut self,
         executor: &mut Executor<T, C>,
         work: &Work<'_>,
