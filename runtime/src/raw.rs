@@ -26,6 +26,17 @@ impl Context<Multi> {
     pub fn admit_threads(&self) {
         self.world().shared().add_lock();
     }
+
+    /// Keeps users' operations off the progress thread and [`Context::poll_in_background`], which then rest while
+    /// a call with one runs.
+    pub fn confine_user_operations(&self) {
+        self.world().shared().hold().confines_user_operations = true;
+    }
+
+    /// [`Context::poll`] for a thread of the front end's own.
+    pub fn poll_in_background(&self) -> bool {
+        self.world().shared().progress_in_background()
+    }
 }
 
 /// For a process that is failing. It exits without a word to other nodes, which then do not fail before it has
@@ -127,6 +138,12 @@ impl<M: Threading> Team<M> {
     pub unsafe fn abort(&self, task: NonNull<Task>) -> bool {
         // SAFETY: the caller's promise.
         unsafe { self.shared().abort(task) }
+    }
+
+    /// Frees the sequence of a tag that no call will have again.
+    pub fn retire_tag(&self, tag: u32) {
+        let _engine = self.shared().hold();
+        self.state().retire_tag(tag);
     }
 
     /// Drives the context, and its hook, until `is_done`.

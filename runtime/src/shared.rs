@@ -105,11 +105,16 @@ impl Shared {
     /// and otherwise whether anything moved.
     #[inline]
     pub fn progress(&self, spins: u32) -> Option<bool> {
-        self.has_work.load(Ordering::Relaxed).then(|| self.work(spins))
+        self.has_work.load(Ordering::Relaxed).then(|| self.work(self.hold(), spins))
     }
 
-    fn work(&self, spins: u32) -> bool {
-        let mut engine = self.hold();
+    /// The same for a thread that is not the program's. True if anything moved.
+    pub fn progress_in_background(&self) -> bool {
+        let engine = self.hold();
+        engine.may_run_in_background() && self.work(engine, 0)
+    }
+
+    fn work<'a>(&'a self, mut engine: Held<'a>, spins: u32) -> bool {
         let moved = engine.progress(spins);
         if let Some(since) = self.giving_way_since.as_ref().filter(|_| moved) {
             *since.lock().unwrap_or_else(PoisonError::into_inner) = None;
@@ -206,7 +211,8 @@ impl Shared {
         let (me, mut last_move) = (thread::current(), Instant::now());
         while !must_stop.load(Ordering::Acquire) {
             let mut engine = self.hold();
-            let (moved, may_park) = (engine.progress(0), engine.will_wake(&me));
+            let (moved, may_park) =
+                (engine.may_run_in_background() && engine.progress(0), engine.will_wake(&me));
             drop(engine);
             match last_move.elapsed() {
                 _ if may_park => thread::park(),

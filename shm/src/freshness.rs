@@ -27,7 +27,8 @@ impl Freshness {
             return false;
         }
         // SAFETY: the caller's promise, and each sample ends within the buffer.
-        let samples = std::array::from_fn(|sample| unsafe { start.add(sample * step).cast::<u64>().read_unaligned() });
+        let samples =
+            std::array::from_fn(|sample| unsafe { start.add(sample * step).cast::<u64>().read_unaligned() });
         let slot = start.addr().wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - REMEMBERED.ilog2());
         let (address, before) = std::mem::replace(&mut self.0[slot], (start.addr(), samples));
         address == start.addr() && before != samples

@@ -143,7 +143,8 @@ impl Lender {
             Mechanism::Xpmem | Mechanism::Cma => Some((way, buffer.expose_provenance() as u64)),
         });
         // SAFETY: the caller's promise.
-        let mut is_rewritten = || self.freshness.as_mut().is_some_and(|it| unsafe { it.is_rewritten(buffer) });
+        let mut is_rewritten =
+            || self.freshness.as_mut().is_some_and(|it| unsafe { it.is_rewritten(buffer) });
         let has_entries = to.count() <= self.free_entries.len();
         chosen.filter(|&(way, _)| has_entries && (way == Mechanism::Cma || !is_rewritten()))
     }

@@ -74,6 +74,8 @@ struct Elements {
     offset: isize,
     /// Where an element is a run of scalars, which the hot path can take: their type, and how many.
     scalars: Option<(Scalar, usize)>,
+    /// They are pairs, and our scalar has padding where MPI's type has gaps.
+    is_padded: bool,
 }
 
 impl Elements {
@@ -81,7 +83,7 @@ impl Elements {
 
     #[inline(always)]
     const fn of(datatype: Datatype<'static>) -> Self {
-        Self { datatype, offset: 0, scalars: None }
+        Self { datatype, offset: 0, scalars: None, is_padded: false }
     }
 }
 
@@ -131,6 +133,7 @@ impl<const QUICK: bool> Reader<'_, QUICK> {
         if uses[0] && is_absent(send) || uses[1] && is_absent(receive) {
             return Err(Refusal::invalid(Class::Buffer, "this buffer cannot be MPI_IN_PLACE on this rank"));
         }
+        let mut pair = None;
         // SAFETY: the caller's promise.
         unsafe {
             let mut reduced = None;
@@ -139,8 +142,8 @@ impl<const QUICK: bool> Reader<'_, QUICK> {
                     unreachable!("a reduction yields one block")
                 };
                 let (operator, elements) = self.reduction(abi.handle(op), abi.handle(datatype))?;
-                if shifts && !elements.datatype.is_contiguous() {
-                    return Err(Refusal::Declined("a reduce-scatter in place on a type with gaps"));
+                if elements.is_padded {
+                    pair = Some(Arc::clone(&self.describe(abi.handle(datatype))?.layout));
                 }
                 (call.operator, reduced) = (operator, Some(elements));
                 // A rank that gets no result names the type too.
@@ -157,9 +160,26 @@ impl<const QUICK: bool> Reader<'_, QUICK> {
         if !QUICK && self.job.has_gpu_driver && kind.moves_data() {
             raw::look_up_memory(call);
         }
-        // The engine would work in this rank's block, which programs expect to find as it was.
-        if shifts && self.comm.rank > 0 && call.destination.memory == MemoryKind::Host {
-            self.holdings.divert(&mut call.destination)?;
+        if !QUICK && !kind.reduces() && !self.outlasts {
+            let is_broadcaster = kind == Kind::Broadcast && is_root;
+            // SAFETY: the caller's promise.
+            unsafe {
+                self.holdings.pack_if_short(&mut call.source, true, false)?;
+                self.holdings.pack_if_short(
+                    &mut call.destination,
+                    in_place || is_broadcaster,
+                    !is_broadcaster,
+                )?;
+            }
+        }
+        // The engine would work in this rank's block, or write a pair's padding. Programs expect both to stay.
+        let is_wanted =
+            shifts && self.comm.rank > 0 || pair.is_some() && !(kind == Kind::Exscan && self.comm.rank == 0);
+        if is_wanted && call.destination.memory == MemoryKind::Host && !call.destination.base.is_null() {
+            if std::mem::take(&mut call.in_place) {
+                call.source = call.destination;
+            }
+            self.holdings.divert(&mut call.destination, pair)?;
         }
         Ok(())
     }
@@ -275,7 +295,10 @@ impl<const QUICK: bool> Reader<'_, QUICK> {
         Self::unusual()?;
         // SAFETY: the caller's promise.
         let description = unsafe { self.describe(datatype) }?;
-        Ok(Elements { scalars: description.dense().map(|run| (Scalar::U8, run.len)), ..self.whole(&description) })
+        Ok(Elements {
+            scalars: description.dense().map(|run| (Scalar::U8, run.len)),
+            ..self.whole(&description)
+        })
     }
 
     /// Elements that are not taken apart.
@@ -336,7 +359,9 @@ impl<const QUICK: bool> Reader<'_, QUICK> {
         let (scalar, op) = found.ok_or(Refusal::Declined("this operation on this type"))?;
         let layout = &description.layout;
         let elements = match description.dense() {
-            _ if !description.is_derived => Elements::of(Datatype::Scalar(scalar)),
+            dense if !description.is_derived => {
+                Elements { is_padded: dense.is_none(), ..Elements::of(Datatype::Scalar(scalar)) }
+            }
             // Our pairs have padding, which the layout leaves out.
             _ if scalar.is_located() => return Err(Refusal::Declined("a derived type of pairs")),
             Some(run) if run.len == scalar.size() => {

@@ -171,7 +171,11 @@ unsafe fn run_unusual(job: &'static Job, comm: &Communicator, arguments: Argumen
 /// # Safety
 /// MPI's rules.
 #[inline(always)]
-unsafe fn read_and_run<const QUICK: bool>(job: &'static Job, comm: &Communicator, arguments: Arguments) -> Result<(), Refusal> {
+unsafe fn read_and_run<const QUICK: bool>(
+    job: &'static Job,
+    comm: &Communicator,
+    arguments: Arguments,
+) -> Result<(), Refusal> {
     let (mut call, mut holdings) = (Call::without_buffers(arguments.kind), Holdings::default());
     // SAFETY: the caller's promise, and the holdings outlive the call.
     unsafe {

@@ -26,18 +26,14 @@ pub struct Communicator {
     pub size: u32,
     /// The program has let go of it, though requests may still run.
     pub is_freed: AtomicBool,
-    persistent_requests: AtomicU32,
+    /// Persistent collectives are made in one order, but may be started in any, so each has its number as a tag.
+    pub persistent_requests: AtomicU32,
 }
 
 impl Communicator {
     fn new(team: Team<Multi>) -> Arc<Self> {
         let (is_freed, persistent_requests) = Default::default();
         Arc::new(Self { rank: team.rank(), size: team.size(), team, is_freed, persistent_requests })
-    }
-
-    /// Persistent collectives are made in one order, but may be started in any, so each has a tag.
-    pub fn next_tag(&self) -> u32 {
-        self.persistent_requests.fetch_add(1, Relaxed)
     }
 
     /// Another handle on it.
@@ -127,13 +123,21 @@ impl Communicators {
 }
 
 thread_local! {
-    /// Open MPI copies attributes in `MPI_Comm_create_group` too, though its result is no duplicate.
-    static IS_MAKING_GROUP: Cell<bool> = const { Cell::new(false) };
+    /// What this thread is duplicating. Open MPI also copies attributes to communicators that have other members.
+    static ORIGINAL: Cell<Option<Handle>> = const { Cell::new(None) };
 }
 
-/// Serves every form of `MPI_Comm_dup`.
+/// Runs a form of `MPI_Comm_dup`.
+fn duplicate(original: Handle, pass: impl FnOnce() -> Code) -> Code {
+    let outer = ORIGINAL.replace(Some(original));
+    let code = pass();
+    ORIGINAL.set(outer);
+    code
+}
+
+/// Gives a duplicate its team. That of `MPI_Comm_idup` could not be given an attribute before it is ready.
 unsafe extern "C" fn copy(
-    _: Handle,
+    original: Handle,
     _: c_int,
     _: *mut c_void,
     parent: *mut c_void,
@@ -142,7 +146,8 @@ unsafe extern "C" fn copy(
 ) -> Code {
     // SAFETY: MPI's rules. While there is a job, an attribute points to its entry.
     guard(|| unsafe {
-        let job = Job::get().filter(|_| !IS_MAKING_GROUP.get());
+        let job = Job::get()
+            .filter(|Job { abi, .. }| ORIGINAL.get().map(|it| abi.handle(it)) == Some(abi.handle(original)));
         is_copied.write(job.is_some().into());
         if let Some(job) = job {
             let parent = &*parent.cast::<Communicator>();
@@ -268,10 +273,11 @@ constructors! {
 
 export! {
     ["Comm_create_group"] (parent: Handle, group: Handle, tag: c_int, made: Made) |pass| {
-        IS_MAKING_GROUP.set(true);
-        let code = pass();
-        IS_MAKING_GROUP.set(false);
-        adopt(code, Origin::Tagged(parent, tag), made)
+        adopt(pass(), Origin::Tagged(parent, tag), made)
     };
+    ["Comm_dup"] (original: Handle, made: Made) |pass| duplicate(original, pass);
+    ["Comm_dup_with_info"] (original: Handle, info: Handle, made: Made) |pass| duplicate(original, pass);
+    ["Comm_idup"] (original: Handle, made: Made, request: Made) |pass| duplicate(original, pass);
+    ["Comm_idup_with_info"] (original: Handle, info: Handle, made: Made, request: Made) |pass| duplicate(original, pass);
     ["Intercomm_merge"] (both: Handle, is_high: c_int, made: Made) |pass| adopt(pass(), Origin::Merged, made);
 }

@@ -41,6 +41,10 @@ export! {
     ["Init_thread"] (count: *mut c_int, arguments: *mut c_void, wanted: c_int, provided: *mut c_int) |pass| {
         after_init(pass())
     };
+    ["Finalize"] () |pass| {
+        Job::get().inspect(|job| job.progress.expect_the_end());
+        pass()
+    };
 }
 
 impl Job {
@@ -67,10 +71,14 @@ impl Job {
         // `Progress` adds the lock before any other thread comes.
         unsafe {
             let is_concurrent = ask(ACTION, |level| mpi::Query_thread(level))? == abi.thread_multiple;
-            let (mut world, progress) = (World::new(abi, settings)?, Progress::new());
+            let (mut world, progress) = (World::new(abi, settings)?, Progress::new(is_concurrent));
             let may_overlap = world.allgather(&[(is_concurrent || progress.has_hook()).into()])?;
             let builder = Context::builder().bootstrap(&mut world).progress_hook(progress::give_mpi_a_turn);
             let context = if is_concurrent { builder.build_multi() } else { builder.build_serialized() }?;
+            if !is_concurrent {
+                // MPI applies them, and may be called by one thread only.
+                context.confine_user_operations();
+            }
             let rest = || {
                 let private = Private::new(abi)?;
                 // `MPI_Finalize` deletes the first attribute last, so the program's own callbacks still find us.

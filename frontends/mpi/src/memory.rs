@@ -21,7 +21,13 @@ static BUFFERS: Mutex<BTreeMap<usize, SharedBuffer<u8>>> = Mutex::new(BTreeMap::
 
 intercept! {
     ["Alloc_mem"] (bytes: isize, info: Handle, base: *mut *mut u8) |job| allocate(job, bytes, job.abi.handle(info), base);
-    ["Free_mem"] (base: *mut c_void) |_job| lock(&BUFFERS).remove(&base.addr()).map(|_| SUCCESS).ok_or(Detour::Pass);
+}
+
+export! {
+    ["Free_mem"] (base: *mut c_void) |pass| {
+        let ours = lock(&BUFFERS).remove(&base.addr());
+        ours.map_or_else(pass, |_| SUCCESS)
+    };
 }
 
 /// Where a buffer lies is each rank's own affair, so whatever stands in the way leaves the call to MPI.

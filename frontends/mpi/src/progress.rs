@@ -5,7 +5,7 @@
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, Once, OnceLock};
 use std::thread::{self, JoinHandle, Thread};
 use std::time::Duration;
 
@@ -39,8 +39,11 @@ pub struct Progress {
     driver: Driver,
     /// Whether MPICH has our hook. `MPI_Finalize` waits for that to end, so it stays only while requests run.
     is_hooked: AtomicBool,
-    /// Set when a request is first left running. Until then the driver costs nothing.
-    started: OnceLock<Option<Thread>>,
+    /// MPICH runs no hook while it calls the program back in `MPI_Finalize`.
+    is_ending: AtomicBool,
+    /// Done when a request is first left running. Until then the driver costs nothing.
+    started: Once,
+    watcher: OnceLock<Thread>,
     thread: Mutex<Option<JoinHandle<()>>>,
     signs: Arc<Signs>,
     /// Threads may lose each other's counts.
@@ -58,13 +61,14 @@ struct Signs {
 }
 
 impl Progress {
-    pub fn new() -> Self {
+    pub fn new(is_concurrent: bool) -> Self {
         let opal =
             library::symbol(c"opal_progress_register").zip(library::symbol(c"opal_progress_unregister"));
         // SAFETY: these are the functions' types in `opal_progress.h` and in MPICH's `mpi.h`.
         let driver = unsafe {
             use std::mem::transmute;
-            match (opal, library::symbol(c"PMPIX_Async_start")) {
+            // Some builds of MPICH hold their one lock round a hook, which thus could not apply a user's operation.
+            match (opal, library::symbol(c"PMPIX_Async_start").filter(|_| !is_concurrent)) {
                 (Some((add, remove)), _) => Driver::OpenMpi(
                     transmute::<*mut c_void, OpalHook>(add),
                     transmute::<*mut c_void, OpalHook>(remove),
@@ -73,8 +77,8 @@ impl Progress {
                 (None, None) => Driver::Thread,
             }
         };
-        let (is_hooked, started, thread, signs, calls) = Default::default();
-        Self { driver, is_hooked, started, thread, signs, calls }
+        let (is_hooked, is_ending, watcher, thread, signs, calls) = Default::default();
+        Self { driver, is_hooked, is_ending, started: Once::new(), watcher, thread, signs, calls }
     }
 
     /// Whether requests advance only within calls of MPI.
@@ -109,20 +113,33 @@ impl Progress {
 
     /// Sees to it that a request which is left running will end, wherever the program goes.
     pub fn leave_running(&self, context: &Context<Multi>) {
-        let thread =
-            self.started.get_or_init(|| self.start(context).unwrap_or_else(|error| end_process(error)));
-        if let Some(thread) = thread.as_ref().filter(|_| self.signs.is_parked.load(SeqCst)) {
-            thread.unpark();
-        }
-        if let Driver::Mpich(start) = self.driver
-            && !self.is_hooked.load(SeqCst)
-            && !self.is_hooked.swap(true, SeqCst)
-        {
-            const MPIX_STREAM_NULL: c_int = 0x3c00_0000;
+        const MPIX_STREAM_NULL: c_int = 0x3c00_0000;
+        let check = |code| mpi::check(code, ACTION).unwrap_or_else(|error| end_process(error));
+        self.started.call_once(|| match self.driver {
             // SAFETY: the function stays loaded.
-            let code = unsafe { start(from_mpich, null_mut(), MPIX_STREAM_NULL) };
-            mpi::check(code, ACTION).unwrap_or_else(|error| end_process(error));
+            Driver::OpenMpi(add, _) => check(unsafe { add(from_open_mpi) }),
+            // MPICH may have a progress thread of its own.
+            Driver::Mpich(_) | Driver::Thread => context.admit_threads(),
+        });
+        match self.driver {
+            Driver::OpenMpi(..) => {}
+            Driver::Mpich(start) if !self.is_ending.load(Relaxed) => {
+                if !self.is_hooked.load(SeqCst) && !self.is_hooked.swap(true, SeqCst) {
+                    // SAFETY: as above.
+                    check(unsafe { start(from_mpich, null_mut(), MPIX_STREAM_NULL) });
+                }
+            }
+            Driver::Mpich(_) | Driver::Thread => {
+                let watcher = self.watcher.get_or_init(|| self.start_watcher(context));
+                if self.signs.is_parked.load(SeqCst) {
+                    watcher.unpark();
+                }
+            }
         }
+    }
+
+    pub fn expect_the_end(&self) {
+        self.is_ending.store(true, Relaxed);
     }
 
     /// Whether MPICH's hook is to end. If so, the next request that is left running adds another.
@@ -135,29 +152,16 @@ impl Progress {
         }
     }
 
-    fn start(&self, context: &Context<Multi>) -> unisono::Result<Option<Thread>> {
-        // MPICH may have a progress thread of its own.
-        if !matches!(self.driver, Driver::OpenMpi(..)) {
-            context.admit_threads();
-        }
-        let code = match self.driver {
-            // SAFETY: the function stays loaded.
-            Driver::OpenMpi(add, _) => unsafe { add(from_open_mpi) },
-            Driver::Mpich(_) => return Ok(None),
-            Driver::Thread => {
-                let (context, signs) = (context.clone(), Arc::clone(&self.signs));
-                let spawned =
-                    thread::Builder::new().name("unisono-mpi".into()).spawn(move || signs.watch(&context));
-                let handle = spawned.map_err(|cause| Error::system(ACTION, cause))?;
-                return Ok(Some(lock(&self.thread).insert(handle).thread().clone()));
-            }
-        };
-        mpi::check(code, ACTION).map(|()| None)
+    fn start_watcher(&self, context: &Context<Multi>) -> Thread {
+        let (context, signs) = (context.clone(), Arc::clone(&self.signs));
+        let spawned = thread::Builder::new().name("unisono-mpi".into()).spawn(move || signs.watch(&context));
+        let handle = spawned.unwrap_or_else(|cause| end_process(Error::system(ACTION, cause)));
+        lock(&self.thread).insert(handle).thread().clone()
     }
 
     pub fn stop(&self) {
         self.signs.must_stop.store(true, SeqCst);
-        if let (Driver::OpenMpi(_, remove), Some(_)) = (self.driver, self.started.get()) {
+        if let (Driver::OpenMpi(_, remove), true) = (self.driver, self.started.is_completed()) {
             // SAFETY: it was registered.
             unsafe { remove(from_open_mpi) };
         }
@@ -176,7 +180,7 @@ impl Signs {
             thread::park_timeout(NAP);
             if self.running.load(Relaxed) > 0 {
                 idle_naps = 0;
-                while !self.was_attended.swap(false, Relaxed) && guard(|| context.poll()) {}
+                while !self.was_attended.swap(false, Relaxed) && guard(|| context.poll_in_background()) {}
             } else if idle_naps < NAPS_BEFORE_PARKING {
                 idle_naps += 1;
             } else {

@@ -29,8 +29,8 @@ use std::thread::Thread;
 use std::time::Duration;
 
 use unisono_core::{
-    Accelerator, Channel, Compute, ContextRank, Error, ErrorKind, Provider, RankMap, Result, Settings,
-    Traffic, Transport,
+    Accelerator, Channel, Compute, ContextRank, Error, ErrorKind, Operator, Provider, RankMap, Result,
+    Settings, Traffic, Transport,
 };
 use unisono_memory::RegistrationCache;
 
@@ -65,6 +65,8 @@ pub struct Engine<T, C> {
     pub settings: Settings,
     /// It is the same on all ranks, and is set before the first call.
     pub profile: Profile,
+    /// Only the program's own threads may run a user's operation.
+    pub confines_user_operations: bool,
     pub providers: Vec<Box<dyn Provider>>,
     pub messages: Messages,
     /// That of the transports, for the statistics.
@@ -100,6 +102,7 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             executor: Executor::new(transport, compute, directory.size()),
             settings,
             profile: Profile::default(),
+            confines_user_operations: false,
             providers: Vec::new(),
             messages: Messages::default(),
             cache: None,
@@ -202,6 +205,14 @@ impl<T: Transport, C: Compute> Engine<T, C> {
         self.sleeper.get_or_insert_with(|| thread.clone());
         // SAFETY: a queued task is kept alive by its owner.
         self.queue.iter().filter(|task| !unsafe { task.as_ref() }.will_wake(thread)).count() == 0
+    }
+
+    /// Whether a thread that is not the program's may call [`Engine::progress`] now.
+    pub fn may_run_in_background(&self) -> bool {
+        // SAFETY: a queued task is kept alive by its owner.
+        let is_users =
+            |task: &NonNull<Task>| matches!(unsafe { task.as_ref() }.call().operator, Operator::User(_));
+        !(self.confines_user_operations && self.queue.iter().any(is_users))
     }
 
     /// Gives every queued task a turn. True if any moved.

@@ -148,7 +148,8 @@ impl<T: Transport, C: Compute> Engine<T, C> {
             whole.send_first::<EVEN, _, _>(&mut self.executor, &work);
             self.record(&envelope, plan);
             let spins = if self.queue.is_empty() { spins } else { 0 };
-            !whole.is_outgrown && whole.advance::<EVEN, _, _>(&mut self.executor, &work, spins) == Progress::Finished
+            !whole.is_outgrown
+                && whole.advance::<EVEN, _, _>(&mut self.executor, &work, spins) == Progress::Finished
         };
         if is_finished { Break(Ok(())) } else { Continue((key, whole)) }
     }

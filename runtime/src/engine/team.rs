@@ -175,6 +175,10 @@ impl TeamState {
         Key { channel, sequence, part: Part::default() }
     }
 
+    pub fn retire_tag(&self, tag: u32) {
+        self.tagged.borrow_mut().remove(&tag);
+    }
+
     #[inline(never)]
     fn next_tagged(&self, tag: u32) -> u32 {
         let mut tagged = self.tagged.borrow_mut();

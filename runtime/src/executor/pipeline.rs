@@ -136,7 +136,7 @@ impl Pipeline {
             match unsafe { self.take_turn(executor, work) }? {
                 Progress::Finished => return Ok(Progress::Finished),
                 Progress::Moved => progress = Progress::Moved,
-                Progress::Stuck => {}
+                Progress::Stuck => std::hint::spin_loop(),
             }
         }
         Ok(progress)

@@ -104,8 +104,9 @@ impl Whole {
         }
         for step in steps {
             let len = first::<false>(work, step.writes()).len();
-            let is_missing =
-                |message: &&Incoming<_>| self.payload::<false, _>(message, len, &mut executor.mailbox, work, 0).is_none();
+            let is_missing = |message: &&Incoming<_>| {
+                self.payload::<false, _>(message, len, &mut executor.mailbox, work, 0).is_none()
+            };
             awaited.extend(messages(step).filter(is_missing).map(|message| message.from));
         }
     }
@@ -128,7 +129,11 @@ impl Whole {
             match step {
                 Step::Send { to, lane, blocks, .. } => {
                     let from = first::<EVEN>(work, blocks);
-                    let taken = executor.mailbox.transport.send(to, &envelope::<EVEN>(work, *lane, from.len()), from)?;
+                    let taken = executor.mailbox.transport.send(
+                        to,
+                        &envelope::<EVEN>(work, *lane, from.len()),
+                        from,
+                    )?;
                     if taken < from.len() {
                         (self.sent, self.is_outgrown) = (taken as u32, true);
                         return None;
@@ -136,18 +141,26 @@ impl Whole {
                 }
                 Step::Receive { message, blocks, .. } => {
                     let into = first::<EVEN>(work, blocks);
-                    let from = self.payload::<EVEN, _>(message, into.len(), &mut executor.mailbox, work, spins)?;
+                    let from =
+                        self.payload::<EVEN, _>(message, into.len(), &mut executor.mailbox, work, spins)?;
                     executor.compute.copy(from, into.cast(), into.len());
                     executor.finish_computing();
                     executor.mailbox.transport.skip(message.from);
                 }
                 Step::Reduce { inputs, into, divisor } => {
                     let Executor { mailbox, compute, inputs: operands, .. } = executor;
-                    let fold =
-                        Fold { mailbox, compute, work, output: locate::<EVEN>(work, into), divisor: *divisor };
+                    let fold = Fold {
+                        mailbox,
+                        compute,
+                        work,
+                        output: locate::<EVEN>(work, into),
+                        divisor: *divisor,
+                    };
                     match &**inputs {
                         // Compiled apart, a reduction of two has no loops.
-                        pair @ [_, _] => self.reduce::<EVEN, _, _>(fold, pair, &mut [ptr::null(); 2], spins)?,
+                        pair @ [_, _] => {
+                            self.reduce::<EVEN, _, _>(fold, pair, &mut [ptr::null(); 2], spins)?
+                        }
                         inputs => {
                             operands.resize(inputs.len(), ptr::null());
                             self.reduce::<EVEN, _, _>(fold, inputs, operands, spins)?;
@@ -238,9 +251,16 @@ fn locate<const EVEN: bool>(work: &Work<'_>, block: &Block) -> *mut [u8] {
     }
     let (first, count) = match data.shape {
         Shape::Count(count) => (0, count as isize),
-        Shape::Blocks { counts, displacements: Some(displacements) } => (displacements.get(index), counts.get(index)),
-        Shape::Blocks { counts, .. } => ((0..index).map(|before| counts.get(before)).sum(), counts.get(index)),
+        Shape::Blocks { counts, displacements: Some(displacements) } => {
+            (displacements.get(index), counts.get(index))
+        }
+        Shape::Blocks { counts, .. } => {
+            ((0..index).map(|before| counts.get(before)).sum(), counts.get(index))
+        }
     };
     let size = data.datatype.size();
-    slice_from_raw_parts_mut(data.base.wrapping_offset(first.wrapping_mul(size as isize)), count as usize * size)
+    slice_from_raw_parts_mut(
+        data.base.wrapping_offset(first.wrapping_mul(size as isize)),
+        count as usize * size,
+    )
 }

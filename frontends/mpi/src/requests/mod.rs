@@ -89,7 +89,10 @@ impl Request {
     /// It came from [`Requests::make`], is not running, and is not used again.
     unsafe fn free(request: NonNull<Self>) {
         // SAFETY: the caller's promise.
-        unsafe { Box::from_raw(request.as_ptr()).task.get_mut().assume_init_drop() };
+        let mut request = unsafe { Box::from_raw(request.as_ptr()) };
+        request.call.tag.inspect(|&tag| request.comm.team.retire_tag(tag));
+        // SAFETY: `make` has written it.
+        unsafe { request.task.get_mut().assume_init_drop() };
     }
 }
 
@@ -120,7 +123,10 @@ impl Requests {
     ) -> Result<Handle> {
         let request = Box::new(Request {
             task: UnsafeCell::new(MaybeUninit::uninit()),
-            call: Call { tag: is_persistent.then(|| comm.next_tag()), ..call },
+            call: Call {
+                tag: is_persistent.then(|| comm.persistent_requests.load(Ordering::Relaxed)),
+                ..call
+            },
             holdings,
             comm: comm.share(),
             comm_handle,
@@ -135,7 +141,10 @@ impl Requests {
             let prepared = comm.team.prepare(&request.call, &mut *request.task.get());
             prepared.inspect_err(|_| drop(Box::from_raw(pointer.as_ptr())))?;
             let handle = self.enter(job, pointer).inspect_err(|_| Request::free(pointer))?;
-            if !is_persistent {
+            // A call that was refused has taken no tag, so it may be made again.
+            if is_persistent {
+                comm.persistent_requests.fetch_add(1, Ordering::Relaxed);
+            } else {
                 request.start(job);
             }
             Ok(handle)
@@ -179,12 +188,17 @@ impl Requests {
     unsafe fn release(&self, job: &Job, handles: *mut c_void, index: usize) {
         // SAFETY: the caller's promise.
         unsafe {
-            let (handle, mut table) = (job.abi.read(handles, index), lock(&self.table));
-            let request = table.by_handle.remove(&handle);
-            table.spare_handles.extend(request.map(|_| handle));
+            let (mut handle, mut table) = (job.abi.read(handles, index), lock(&self.table));
+            let request = table.by_handle.remove(&handle).expect("it is ours");
+            // Fortran's bindings hang memory on the handle of a persistent one, which goes when MPI frees that.
+            let is_spare = !request.as_ref().is_persistent();
+            table.spare_handles.extend(is_spare.then_some(handle));
             self.held.store(table.by_handle.len(), Ordering::Relaxed);
             drop(table);
-            request.into_iter().for_each(|request| Request::free(request));
+            Request::free(request);
+            if !is_spare {
+                mpi::Request_free(&mut handle);
+            }
             job.abi.write(handles, index, job.abi.request_null);
         }
     }

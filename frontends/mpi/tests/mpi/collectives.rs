@@ -69,6 +69,13 @@ fn user_operations_overlap_in_a_single_threaded_program_only_where_mpi_has_a_hoo
 
 #[test]
 #[ignore = "needs MPI"]
+fn the_progress_thread_runs_no_operation_of_a_single_threaded_program() {
+    let job = Job::new(Mpi::OpenMpi5).env("UNISONO_PROGRESS_THREAD", "on");
+    assert_ran_all(&job.suite(2, "operations_at_home"));
+}
+
+#[test]
+#[ignore = "needs MPI"]
 fn errors_reach_the_handler_of_their_communicator() {
     for mpi in Mpi::all() {
         let job = Job::new(mpi).suite(2, "errors");

@@ -43,7 +43,14 @@ static void invalid_arguments(void) {
     /* MPI refuses this one itself, and MPICH returns no code once a user's handler has had it. */
     MPI_Allreduce(from, into, 1, MPI_INT, MPI_MAXLOC, comm);
     REFUSED(MPI_ERR_OP, handled_code);
+#if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
+    /* It takes no place among the persistent collectives, so those below still match. */
+    if (me == 0)
+        REFUSED(MPI_ERR_ARG,
+                MPI_Allreduce_init(NULL, into, 1, MPI_INT, MPI_SUM, comm, MPI_INFO_NULL, &request));
+#endif
     run_each_collective(comm, BLOCKING, 1);
+    run_each_collective(comm, LAST_STYLE, 1);
     MPI_Comm_free(&comm);
 }
 

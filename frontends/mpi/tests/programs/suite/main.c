@@ -10,6 +10,7 @@ int main(int argc, char **argv) {
                                                 SCENARIO(random_datatypes),
                                                 SCENARIO(user_sums),
                                                 SCENARIO(operations),
+                                                SCENARIO(operations_at_home),
                                                 SCENARIO(predefined_operations),
                                                 SCENARIO(requests),
                                                 SCENARIO(persistence),

@@ -4,6 +4,8 @@
 
 #include "suite.h"
 
+#include <threads.h>
+
 void user_sums(void) {
     for (int commutes = 0; commutes < 2; commutes++) {
         MPI_Op_create(add, commutes, &op);
@@ -93,10 +95,69 @@ static void long_elements(void) {
     MPI_Op_free(&sum), MPI_Type_free(&half);
 }
 
+/* What follows a pair is the program's own, though it lies within the type's extent. */
+static void pairs_keep_their_neighbours(enum style style) {
+    struct {
+        double value;
+        int rank, neighbour;
+    } mine[2] = {{me, me, 1}, {-me, me, 2}}, best[2] = {{.neighbour = 3}, {.neighbour = 4}};
+    RUN_IN_STYLE(ALLREDUCE, Allreduce, allreduce, mine, best, 2, MPI_DOUBLE_INT, MPI_MAXLOC, WORLD);
+    CHECK(best[0].rank == ranks - 1 && best[1].rank == 0 && best[0].neighbour == 3 && best[1].neighbour == 4);
+    RUN_IN_STYLE(EXSCAN, Exscan, exscan, MPI_IN_PLACE, mine, 2, MPI_DOUBLE_INT, MPI_MINLOC, WORLD);
+    CHECK(mine[0].rank == 0 && mine[1].rank == me - (me > 0) && mine[0].neighbour == 1 &&
+          mine[1].neighbour == 2);
+}
+
+static void add_spaced(void *input, void *sum, int *count, MPI_Datatype *datatype) {
+    (void)datatype;
+    for (int index = 0; index < *count; index++)
+        ((int *)sum)[2 * index] += ((int *)input)[2 * index];
+}
+
+static void only_some_ranks_work_in_place(enum style style) {
+    int counts[MOST_RANKS], numbers[MOST_RANKS][2], apart[2] = {0, UNTOUCHED};
+    for (int rank = 0; rank < ranks; rank++)
+        counts[rank] = 1, numbers[rank][0] = rank + 1, numbers[rank][1] = UNTOUCHED;
+    MPI_Datatype spaced = spaced_integer();
+    MPI_Op sum;
+    MPI_Op_create(add_spaced, true, &sum);
+    int *into = me % 2 ? numbers[0] : apart;
+    RUN_IN_STYLE(REDUCE_SCATTERV, Reduce_scatter, reduce_scatter, me % 2 ? MPI_IN_PLACE : numbers, into,
+                 counts, spaced, sum, WORLD);
+    CHECK(into[0] == (me + 1) * ranks && into[1] == UNTOUCHED && numbers[1][0] == 2);
+    MPI_Op_free(&sum), MPI_Type_free(&spaced);
+}
+
+static _Thread_local bool is_the_programs_thread;
+
+static void add_at_home(void *input, void *sum, int *count, MPI_Datatype *datatype) {
+    CHECK(is_the_programs_thread);
+    add(input, sum, count, datatype);
+}
+
+/* For a program of one thread, beside a progress thread. The last rank is late, so that one has every chance.
+ */
+void operations_at_home(void) {
+    MPI_Op sum;
+    MPI_Op_create(add_at_home, true, &sum);
+    is_the_programs_thread = true;
+    int one = 1, total = 0;
+    MPI_Request request;
+    if (me == ranks - 1)
+        thrd_sleep(&(struct timespec){.tv_nsec = 20000000}, NULL);
+    RUN(ALLREDUCE, MPI_Iallreduce(&one, &total, 1, MPI_INT32_T, sum, WORLD, &request));
+    thrd_sleep(&(struct timespec){.tv_nsec = 50000000}, NULL);
+    OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
+    CHECK(total == ranks);
+    MPI_Op_free(&sum);
+}
+
 void operations(void) {
     static const enum kind kinds[] = {ALLREDUCE, REDUCE, SCAN, EXSCAN, REDUCE_SCATTER};
     user_sums();
     EACH_STYLE(style) {
+        pairs_keep_their_neighbours(style);
+        only_some_ranks_work_in_place(style);
         for (int index = 0; index < LENGTH(kinds); index++) {
             in_rank_order(kinds[index], style, 1);
             in_rank_order(kinds[index], style, 20011);

@@ -16,9 +16,10 @@ extern int me, ranks;
 extern char *program;
 
 void collectives(void), allocations(void), datatypes(void), random_datatypes(void), user_sums(void),
-    operations(void), predefined_operations(void), requests(void), persistence(void), progress(void),
-    errors(void), fatal_mismatch(void), communicators(void), foreign_communicators(void), two_jobs(void),
-    sessions(void), threads(void), files(void), huge_counts(void);
+    operations(void), operations_at_home(void), predefined_operations(void), requests(void),
+    persistence(void), progress(void), errors(void), fatal_mismatch(void), communicators(void),
+    foreign_communicators(void), two_jobs(void), sessions(void), threads(void), files(void),
+    huge_counts(void);
 
 /* Each of MPI's collectives but alltoallw, in place and not. */
 static inline void make_every_call(struct call calls[CALLS], MPI_Comm comm, int count) {
