@@ -53,10 +53,11 @@ struct scenario {
 };
 #define SCENARIO(function) {#function, function}
 
+/* Beside the statistics, since mpirun may join half a line of one stream to the next line of the other. */
 static inline void print_tally(void) {
     for (int kind = 0; kind < KINDS; kind++)
         if (tally[kind] > 0)
-            printf("collective=%s calls=%d\n", kind_names[kind], tally[kind]);
+            fprintf(stderr, "counted=%s calls=%d\n", kind_names[kind], tally[kind]);
 }
 
 static inline const struct scenario *find_scenario(const char *name, const struct scenario *scenarios,

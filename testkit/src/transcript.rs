@@ -74,7 +74,7 @@ impl Transcript {
     /// The calls that the program counted.
     #[track_caller]
     pub fn tally(&self) -> Calls {
-        let tally = calls(&self.stdout, "collective=");
+        let tally = calls(&self.stderr, "counted=");
         assert!(!tally.is_empty(), "the program counted no call: {}", self.stderr);
         tally
     }

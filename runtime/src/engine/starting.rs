@@ -160,10 +160,14 @@ impl<T: Transport, C: Compute> Engine<T, C> {
     unsafe fn start_in_full(&mut self, task: &mut Task, spins: u32) -> Poll<Result<()>> {
         if task.extra.is_none() && self.observer.is_none() && !self.first_step(&task.plan).is_outgrown {
             // SAFETY: the caller's promise.
-            return unsafe { self.attempt_task::<false>(task, spins) };
+            let state = unsafe { self.attempt_task::<false>(task, spins) };
+            if state.is_ready() {
+                return state;
+            }
+        } else {
+            self.number(task)?;
+            self.observe_start(task);
         }
-        self.number(task)?;
-        self.observe_start(task);
         // SAFETY: the caller's promise.
         match unsafe { self.advance(task, if self.queue.is_empty() { spins } else { 0 }) } {
             Ok(Progress::Moved | Progress::Stuck) => Poll::Pending,

@@ -78,6 +78,8 @@ impl Whole {
             executor.finish_computing();
             // SAFETY: the caller's promise.
             if unsafe { self.take::<EVEN, _, _>(step, executor, work, spins) }.is_none() {
+                // Some callers free their counts once a call is posted, and a pipeline has its own copy.
+                self.is_outgrown |= !EVEN && work.call.kind.is_uneven();
                 return if self.step == before && !self.is_outgrown {
                     Progress::Stuck
                 } else {

@@ -99,6 +99,6 @@ program bindings
 
   call MPI_Comm_free(copy, error)
   call MPI_Finalize(error)
-  print '(a)', 'collective=allreduce calls=2', 'collective=scan calls=1', 'collective=barrier calls=20', &
-    'collective=alltoallv calls=20'
+  write (0, '(a)') 'counted=allreduce calls=2', 'counted=scan calls=1', 'counted=barrier calls=20', &
+    'counted=alltoallv calls=20'
 end program

@@ -59,7 +59,7 @@ fn open_mpi_goes_on_alone_when_no_network_comes_up() {
         launcher.args(["sh", "-c", r#"UNISONO_NODE=$$ exec "$0" "$@""#]);
         let job = run(launcher, "mpi_collectives", "world");
         assert_eq!(job.assert_said(&[reason]).ran(), Calls::new());
-        assert!(job.stdout.contains("collective=allreduce"), "{}", job.stdout);
+        assert!(job.stderr.contains("counted=allreduce"), "{}", job.stderr);
     }
 }
 
