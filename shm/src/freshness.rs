@@ -22,7 +22,7 @@ impl Freshness {
     /// # Safety
     /// The buffer is readable.
     pub unsafe fn is_rewritten(&mut self, buffer: *const [u8]) -> bool {
-        let (start, step) = (buffer.cast::<u8>(), buffer.len() / SAMPLES & !63);
+        let (start, step) = (buffer.cast::<u8>(), (buffer.len() / SAMPLES) & !63);
         if !(size_of::<u64>()..=LONGEST_CACHED).contains(&buffer.len()) {
             return false;
         }
