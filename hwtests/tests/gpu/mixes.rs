@@ -187,7 +187,7 @@ fn a_call_given_up_at_any_moment_ends_on_all_and_leaves_its_buffers_alone() {
             for round in 0..15 {
                 let (team, seed) = (duplicate(&world), hash(&[seed(), round]));
                 let mut trial = Trial::new(seed, rank(), world.size());
-                let gives_up = hash(&[seed, 7]) % u64::from(world.size()) == rank().into();
+                let gives_up = hash(&[seed, 7]) % u64::from(world.size()) == u64::from(rank());
                 let patience = Duration::from_micros(hash(&[seed, 8]) % (200 << (round % 8)));
                 let outcome = context.scope(|scope| {
                     let request = match hash(&[seed, 9, rank().into()]) % 4 {

@@ -68,7 +68,7 @@ impl Row {
             world.allreduce_in_place(&mut slowest, Op::Max).unwrap();
             slowest[0]
         });
-        let expected = sums(0..world.size() as usize, count);
+        let expected = sums::<f32>(0..world.size() as usize, count);
         assert_eq!(results.map(|result| result.read().unwrap() == expected), [true; 2], "at {bytes} bytes");
         Self { bytes, route, seconds }
     }
