@@ -48,7 +48,9 @@ pub fn kill_amid_calls(context: &Context, buffers: [Memory; 2], before_death: fn
     }
     let outcome = iter::repeat_with(call).find(Result::is_err).unwrap();
     let delay = now() - Duration::from_micros(signals::wait("death").parse().unwrap());
-    let error = assert_fails(outcome, ErrorKind::PeerLost, &["rank 2 (", "has died"]);
+    let error = assert_fails(outcome, ErrorKind::PeerLost, &["rank 2 ("]);
+    // A NIC may miss the victim's memory before its kernel has closed the socket that proves its death.
+    assert!(["has died", "it has ended"].iter().any(|words| error.to_string().contains(words)), "{error}");
     assert_eq!(error.rank(), Some(TeamRank(VICTIM)));
 
     let survivors: Vec<_> = (0..world.size()).filter(|&rank| rank != VICTIM).collect();

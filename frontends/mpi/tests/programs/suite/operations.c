@@ -122,8 +122,10 @@ static void only_some_ranks_work_in_place(enum style style) {
     MPI_Op sum;
     MPI_Op_create(add_spaced, true, &sum);
     int *into = me % 2 ? numbers[0] : apart;
-    RUN_IN_STYLE(REDUCE_SCATTERV, Reduce_scatter, reduce_scatter, me % 2 ? MPI_IN_PLACE : numbers, into,
-                 counts, spaced, sum, WORLD);
+    MPI_Request request[1];
+    RUN(REDUCE_SCATTERV, ISSUE_WITH(, Reduce_scatter, reduce_scatter, me % 2 ? MPI_IN_PLACE : numbers, into,
+                                    counts, spaced, sum, WORLD));
+    complete(style, request);
     CHECK(into[0] == (me + 1) * ranks && into[1] == UNTOUCHED && numbers[1][0] == 2);
     MPI_Op_free(&sum), MPI_Type_free(&spaced);
 }
