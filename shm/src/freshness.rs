@@ -3,8 +3,8 @@
 //! A peer that reads a buffer in place keeps its lines. If they stay as they are, the next read is free. If not, the
 //! owner must claim each back, and that costs more than a copy through the ring, whose lines are overwritten whole.
 
-/// A longer buffer has left the peer's nearest caches by the time that it is rewritten.
-const LONGEST_CACHED: usize = 512 << 10;
+/// A longer buffer has mostly left the peer's caches by the time that it is rewritten.
+const LONGEST_CACHED: usize = 8 << 20;
 const REMEMBERED: usize = 64;
 const SAMPLES: usize = 4;
 
